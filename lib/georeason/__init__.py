@@ -1,0 +1,1 @@
+"""Vision-language models that reason over aerial and satellite images."""

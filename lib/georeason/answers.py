@@ -1,0 +1,69 @@
+"""Writing and parsing EAR's answer text.
+
+    <think>...</think><answer>subject: [(x1,y1),(x2,y2)], object: [(x1,y1),(x2,y2)], ...</answer>
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from typing_extensions import TypedDict  # pydantic refuses typing's on Python 3.11
+
+from georeason.boxes import Box, is_valid
+
+Role = Literal["subject", "object"]
+TAGS = ("<think>", "</think>", "<answer>", "</answer>")
+NO_TARGET = "none"
+
+_NUMBER = r"\s*(-?(?:\d+(?:\.\d*)?|\.\d+))\s*"
+_CORNERS = rf"\s*\({_NUMBER},{_NUMBER}\)\s*,\s*\({_NUMBER},{_NUMBER}\)\s*"
+_FLAT = ",".join([_NUMBER] * 4)
+_ENTITY = re.compile(rf"\b(subject|object)\s*:\s*\[(?:{_CORNERS}|{_FLAT})\]", re.IGNORECASE | re.ASCII)
+_TAG = re.compile("(" + "|".join(TAGS) + ")")
+
+
+class Entity(TypedDict):
+    role: Role
+    box: Box
+
+
+@dataclass(frozen=True)
+class Answer:
+    entities: list[Entity]
+    well_tagged: bool  # exactly one think block, then one answer block, and nothing else
+    no_target: bool
+
+    @property
+    def parsed(self) -> bool:
+        return bool(self.entities) or self.no_target
+
+
+def boxes_of(entities: Sequence[Entity], role: Role) -> list[Box]:
+    return [entity["box"] for entity in entities if entity["role"] == role]
+
+
+def write_box(box: Box, digits: int = 1) -> str:
+    x1, y1, x2, y2 = (f"{round(value):0{digits}d}" for value in box)
+    return f"[({x1},{y1}),({x2},{y2})]"
+
+
+def write_answer(entities: Sequence[Entity], think: str, digits: int = 1) -> str:
+    listed = ", ".join(f"{entity['role']}: {write_box(entity['box'], digits)}" for entity in entities)
+    return f"<think>{think}</think><answer>{listed or NO_TARGET}</answer>"
+
+
+def parse_answer(completion: str) -> Answer:
+    """Read the last closed answer block outside the reasoning. Any text gives an `Answer`."""
+    parts = _TAG.split(completion)  # text, tag, text, ..., text
+    well_tagged = tuple(parts[1::2]) == TAGS and not "".join(parts[::4]).strip()
+    body, closed, _ = completion.rpartition("</think>")[2].rpartition("</answer>")
+    _, opened, block = body.rpartition("<answer>")
+    if not (opened and closed):
+        return Answer([], well_tagged, no_target=False)
+    entities: list[Entity] = []
+    for role, *numbers in _ENTITY.findall(block):
+        x1, y1, x2, y2 = (float(number) for number in numbers if number)
+        if is_valid((x1, y1, x2, y2)):
+            entities.append({"role": role.lower(), "box": (x1, y1, x2, y2)})
+    return Answer(entities, well_tagged, no_target=block.strip().lower() == NO_TARGET)

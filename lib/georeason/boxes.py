@@ -1,0 +1,53 @@
+"""Geometry of `(x1, y1, x2, y2)` boxes. x runs right and y runs down."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from scipy.optimize import linear_sum_assignment
+
+Box = tuple[float, float, float, float]
+
+
+def is_valid(box: Box) -> bool:
+    x1, y1, x2, y2 = box
+    return x1 < x2 and y1 < y2 and 0 < area(box) < math.inf
+
+
+def area(box: Box) -> float:
+    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
+
+
+def centre(box: Box) -> tuple[float, float]:
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
+
+
+def intersection(a: Box, b: Box) -> Box:
+    return max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
+
+
+def hull(a: Box, b: Box) -> Box:
+    return min(a[0], b[0]), min(a[1], b[1]), max(a[2], b[2]), max(a[3], b[3])
+
+
+def gap(a: Box, b: Box) -> float:
+    """The shortest distance between two boxes: 0 if they touch."""
+    x1, y1, x2, y2 = intersection(a, b)
+    return math.hypot(max(0, x1 - x2), max(0, y1 - y2))
+
+
+def scale(box: Box, x: float, y: float) -> Box:
+    return box[0] * x, box[1] * y, box[2] * x, box[3] * y
+
+
+def iou(a: Box, b: Box) -> float:
+    shared = area(intersection(a, b))
+    return shared / (area(a) + area(b) - shared) if shared else 0.0
+
+
+def match(predicted: Sequence[Box], true: Sequence[Box], worth: Callable[[float], float]) -> list[float]:
+    """The IoUs of the one-to-one assignment with the largest total `worth(IoU)`."""
+    if not predicted or not true:
+        return []
+    ious = [[iou(p, t) for t in true] for p in predicted]
+    rows, columns = linear_sum_assignment([[worth(value) for value in row] for row in ious], maximize=True)
+    return [ious[row][column] for row, column in zip(rows, columns, strict=True)]

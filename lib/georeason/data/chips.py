@@ -1,0 +1,61 @@
+"""Square chips cut around neighbouring objects, for models that see too few tokens for a whole image."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PIL import Image
+
+from georeason.boxes import Box, area, gap, hull, intersection
+from georeason.data.labels import Label
+
+NEIGHBOURS = 2  # an object is paired with one of its nearest few
+SLACK = (1.1, 1.6)  # a chip's side, over the longer side of its pair's hull
+WHOLE, VISIBLE = 0.9, 0.2  # shares of an object's area inside the chip
+MIN_SIDE = 0.1  # of the chip: a smaller object is finer than such a model's tokens
+
+
+@dataclass(frozen=True)
+class Chip:
+    left: int
+    top: int
+    side: int
+    turn: int  # one of the square's 8 symmetries; its bits mean mirror, flip, transpose
+
+    def cut(self, image: Image.Image) -> Image.Image:
+        chip = image.crop((self.left, self.top, self.left + self.side, self.top + self.side))
+        moves = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.TRANSPOSE
+        for bit, move in enumerate(moves):
+            if self.turn >> bit & 1:
+                chip = chip.transpose(move)
+        return chip
+
+    def labels(self, labels: Sequence[Label]) -> list[Label]:
+        """The labels that show in the chip, in its pixels."""
+        window = (self.left, self.top, self.left + self.side, self.top + self.side)
+        shown = []
+        for label in labels:
+            inside = intersection(label.box, window)
+            share = area(inside) / area(label.box)
+            if share >= VISIBLE:
+                usable = share >= WHOLE and area(inside) >= (MIN_SIDE * self.side) ** 2
+                shown.append(Label(label.category, self._place(inside), whole=usable))
+        return shown
+
+    def _place(self, box: Box) -> Box:
+        x1, y1, x2, y2 = box[0] - self.left, box[1] - self.top, box[2] - self.left, box[3] - self.top
+        if self.turn & 1:
+            x1, x2 = self.side - x2, self.side - x1
+        if self.turn & 2:
+            y1, y2 = self.side - y2, self.side - y1
+        return (y1, x1, y2, x2) if self.turn & 4 else (x1, y1, x2, y2)
+
+
+def random_chip(labels: Sequence[Label], size: tuple[int, int], rng: random.Random, turned: bool) -> Chip:
+    """A chip around one object and a neighbour, of random size and offset so that their place varies."""
+    first = rng.choice(labels)
+    others = sorted((label for label in labels if label is not first), key=lambda o: gap(o.box, first.box))
+    pair = hull(first.box, rng.choice(others[:NEIGHBOURS]).box)
+    side = min(round(max(pair[2] - pair[0], pair[3] - pair[1]) * rng.uniform(*SLACK)), *size)
+    left, top = (min(max(round(rng.uniform(pair[i + 2] - side, pair[i])), 0), size[i] - side) for i in (0, 1))
+    return Chip(left, top, side, rng.randrange(8) if turned else 0)

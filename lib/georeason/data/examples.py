@@ -1,0 +1,144 @@
+"""The example and prediction records, and their JSON Lines files. docs/data.md gives the fields."""
+
+import os
+import random
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from georeason.answers import TAGS, Entity, boxes_of
+from georeason.boxes import area, intersection, is_valid
+from georeason.data.images import image_size
+from georeason.errors import InputError, explain
+from georeason.files import digest, file_digest, numbered_lines, write_text
+
+Split = Literal["train", "val", "test"]
+VALIDATION_SHARE = 0.05
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="allow", coerce_numbers_to_str=True)
+
+    id: str
+    entities: list[Entity]
+
+
+class Example(Record):
+    """A query about an image, and its answer in pixels of that image. No entities means no target."""
+
+    image: Path
+    task: Literal["multi_entity"] = "multi_entity"
+    split: Split
+    query: str = Field(pattern=r"\S")
+    think: str | None = None
+    relation: str | None = None
+    source: str | None = None  # the image that a chip was cut from
+
+    @property
+    def scene(self) -> str:
+        """Examples of one scene are not independent: they share a split, and are resampled together."""
+        return self.source or str(self.image)
+
+    @model_validator(mode="after")
+    def _check_answer(self) -> Self:
+        for entity in self.entities:
+            if not is_valid(entity["box"]):
+                raise ValueError(f"box {list(entity['box'])} must be [x1, y1, x2, y2] with x1 < x2, y1 < y2")
+        if self.entities and len(boxes_of(self.entities, "subject")) != 1:
+            raise ValueError("entities must hold exactly one subject, or be empty for no target")
+        if any(tag in (self.think or "") for tag in TAGS):
+            raise ValueError("think must hold the reasoning alone, without <think> or <answer> tags")
+        return self
+
+
+class Prediction(Record):
+    completion: str = ""
+
+
+R = TypeVar("R", bound=Record)
+
+
+def _read(path: Path, kind: type[R]) -> list[R]:
+    records, lines = [], dict[str, int]()
+    for number, line in numbered_lines(path):
+        try:
+            record = kind.model_validate_json(line)
+        except ValidationError as error:
+            fix = f"Each line must be one {kind.__name__.lower()} as a JSON object (docs/data.md)."
+            raise InputError(f"{path}, line {number}: {explain(error)}. {fix}") from None
+        if lines.setdefault(record.id, number) != number:
+            raise InputError(f"{path}, line {number}: id {record.id!r} repeats line {lines[record.id]}. Rename one.")
+        records.append(record)
+    return records
+
+
+def read_predictions(path: Path) -> list[Prediction]:
+    return _read(path, Prediction)
+
+
+def read_examples(path: Path) -> list[Example]:
+    """The examples of a file, with absolute image paths."""
+    folder = path.resolve().parent
+    examples = _read(path, Example)
+    if not examples:
+        raise InputError(f"{path} holds no examples. Write one JSON object per line (docs/data.md).")
+    return [e.model_copy(update={"image": Path(os.path.normpath(folder / e.image))}) for e in examples]
+
+
+def write_records(path: Path, records: Iterable[Record]) -> None:
+    """Images under the file's folder are stored relative to it, so the folder can move."""
+    folder, lines = path.resolve().parent, []
+    for record in records:
+        if isinstance(record, Example):
+            image = record.image.resolve()
+            stored = image.relative_to(folder) if image.is_relative_to(folder) else image
+            record = record.model_copy(update={"image": stored})
+        lines.append(record.model_dump_json() + "\n")
+    write_text(path, "".join(lines))
+
+
+def check_images(examples: Sequence[Example], origin: Path) -> None:
+    """Stop unless every image opens, holds its boxes, and lies in one split only."""
+    sizes: dict[Path, tuple[int, int]] = {}
+    contents: dict[Path, str] = {}
+    first: dict[str, Example] = {}
+    for example in examples:
+        place, image = f"{origin}, example {example.id!r}", example.image
+        if image not in sizes:
+            if not image.is_file():
+                raise InputError(f"{place}: {image} is missing. Give a path absolute or relative to the file.")
+            sizes[image], contents[image] = image_size(image), file_digest(image)
+        for box in (entity["box"] for entity in example.entities):
+            if area(intersection(box, (0, 0, *sizes[image]))) < area(box) / 2:
+                raise InputError(f"{place}: box {list(box)} lies outside the {sizes[image]} image. Give pixels.")
+        for key in (contents[image], example.scene):
+            other = first.setdefault(key, example)
+            if other.split != example.split:
+                raise InputError(
+                    f"{place} ({example.split}) shows the same image as {other.id!r} ({other.split}), "
+                    "which would leak answers. Put both in one split."
+                )
+
+
+def with_validation(examples: Sequence[Example]) -> list[Example]:
+    """Hold out a share of the training scenes, unless the examples have a validation split already."""
+    scenes = list(dict.fromkeys(e.scene for e in examples if e.split == "train"))
+    if any(e.split == "val" for e in examples) or len(scenes) < 2:
+        return list(examples)
+    held = set(random.Random(0).sample(scenes, max(1, round(VALIDATION_SHARE * len(scenes)))))
+    return [e.model_copy(update={"split": "val"}) if e.scene in held else e for e in examples]
+
+
+def by_image(examples: Iterable[Example]) -> list[list[Example]]:
+    groups: dict[Path, list[Example]] = {}
+    for example in examples:
+        groups.setdefault(example.image, []).append(example)
+    return list(groups.values())
+
+
+def fingerprint(examples: Sequence[Example]) -> str:
+    """Changes with any field or any image's content, but not with where the images lie."""
+    contents = {image: file_digest(image) for image in {e.image for e in examples}}
+    return digest([(e.model_dump(exclude={"image"}), contents[e.image]) for e in examples])

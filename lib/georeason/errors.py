@@ -1,0 +1,13 @@
+"""The one error that users are meant to read."""
+
+from pydantic import ValidationError
+
+
+class InputError(Exception):
+    """Something the user gave cannot be used. The message names the place, the cause and the fix."""
+
+
+def explain(error: ValidationError) -> str:
+    """A validation error on one line: each bad field and what is wrong with it."""
+    faults = [(".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors()]
+    return "; ".join(f"{field}: {cause}" if field else cause for field, cause in faults).replace("Value error, ", "")
