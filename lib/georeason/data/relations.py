@@ -56,7 +56,7 @@ def _directions(subjects: list[Label], objects: list[Label]) -> Iterator[Fact]:
                 yield Fact(subject, direction, (landmark,))
 
 
-def _landmarks(objects: list[Label]) -> Iterator[tuple[Label, str]]:
+def nameable(objects: list[Label]) -> Iterator[tuple[Label, str]]:
     """The objects that can be named by themselves: the only one of a kind, or an extreme one."""
     if len(objects) == 1:
         yield objects[0], ""
@@ -69,7 +69,7 @@ def _landmarks(objects: list[Label]) -> Iterator[tuple[Label, str]]:
 
 
 def _distances(subjects: list[Label], objects: list[Label]) -> Iterator[Fact]:
-    for landmark, extreme in _landmarks(objects):
+    for landmark, extreme in nameable(objects):
         rivals = [subject for subject in subjects if subject is not landmark]
         if len(rivals) < 2:
             continue

@@ -1,0 +1,74 @@
+"""Pre-training of the demo model, on fresh scenes at every step."""
+
+import random
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from transformers import TrainingArguments
+
+from georeason.backbones import Backbone
+from georeason.data.scenes import random_scene
+from georeason.demo.model import BINS, coordinate_tokens
+from georeason.demo.muon import MuonAdamW
+from georeason.demo.skills import pointing, recognition
+from georeason.engine import Branch, Tree, hidden_states
+from georeason.policy import Policy
+from georeason.train.loop import Batch, Schedule, TreeTrainer, collate
+
+SCENES_PER_STEP, CROPS_PER_STEP = 12, 2
+MUON_LR, ADAM_LR = 0.02, 0.003
+
+
+class Pretrainer(TreeTrainer):
+    label = "Pre-training"
+
+    def __init__(self, backbone: Backbone, steps: int, folder: Path) -> None:
+        model = backbone.model.requires_grad_(True)
+        matrices = [weight for weight in model.get_decoder().layers.parameters() if weight.ndim == 2]
+        others = [weight for weight in model.parameters() if all(weight is not matrix for matrix in matrices)]
+        schedule = Schedule(steps, SCENES_PER_STEP, ADAM_LR, warmup=0.02)
+        super().__init__(
+            schedule=schedule,
+            validate=None,
+            model=model,
+            args=TrainingArguments(**schedule.arguments(folder)),
+            train_dataset=range(steps * SCENES_PER_STEP),
+            data_collator=collate,
+            optimizers=(MuonAdamW(matrices, others, MUON_LR, ADAM_LR), None),
+        )
+        self.policy, self.targets = Policy(backbone, max_new_tokens=0), _soft_targets(backbone).to(backbone.device)
+
+    def losses(self, batch: Batch) -> Iterator[Tensor]:
+        backbone = self.policy.backbone
+        nodes = [node for answer in self._answers(batch.items) for node in answer.nodes]
+        logits = backbone.head(hidden_states(backbone, [node.parent for node in nodes]))
+        yield F.cross_entropy(logits, self.targets[[tree.tokens[at] for tree, at in nodes]])
+
+    def _answers(self, numbers: list[int]) -> Iterator[Branch]:
+        policy, backbone = self.policy, self.policy.backbone
+        rng = random.Random(f"pre-training-{numbers}")
+        scenes = [random_scene(rng) for _ in numbers]
+        crops = [recognition(*scene, rng) for scene in scenes[:CROPS_PER_STEP]]
+        views = backbone.see([image for image, _ in (*scenes, *crops)])
+        for (_, labels), view in zip(scenes, views, strict=False):
+            tree = Tree(policy.lead, view)
+            for query, think, label in pointing(labels, rng):
+                answer = policy.answer_tokens(policy.in_frame([{"role": "subject", "box": label.box}], view), think)
+                yield tree.root.extend(policy.question(query)).leaf.extend(answer)
+        for (_, questions), view in zip(crops, views[len(scenes) :], strict=True):
+            tree = Tree(backbone.template("")[0], view)
+            for question, reply in questions.items():
+                answer = [*backbone.encode_text(reply), backbone.stop_tokens[0]]
+                yield tree.root.extend(policy.question(question)).leaf.extend(answer)
+
+
+def _soft_targets(backbone: Backbone) -> Tensor:
+    """The target distribution for each true token: itself, or for a coordinate a bump over its neighbours."""
+    targets, values = torch.eye(backbone.head.out_features), torch.arange(BINS)
+    bump = (-((values[:, None] - values) ** 2) / (2 * 0.7**2)).softmax(-1)
+    for tokens in coordinate_tokens(backbone):
+        targets[tokens[:, None], tokens] = bump
+    return targets

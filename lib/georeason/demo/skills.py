@@ -1,0 +1,60 @@
+"""The plain skills that the demo model is pre-trained on.
+
+It points at one described object, names what a crop shows, and answers yes or no about a crop.
+It never sees an answer with two roles. It learns what things are for only as yes or no.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+
+from PIL import Image
+
+from georeason.data.expressions import choose, expression, region
+from georeason.data.labels import Label
+from georeason.data.relations import facts, nameable
+from georeason.data.scenes import SIDE
+
+CROP_SIDE = 64
+USES = {
+    "airplane": " a way to fly",
+    "ship": " a way to cross the sea",
+    "storage tank": " a place to keep fuel",
+    "tennis court": " a place to serve a ball",
+    "baseball diamond": " a place to hit a home run",
+    "bridge": " a way to drive over a river",
+    "pool": " a place to swim",
+    "stadium": " a place to watch a match",
+}
+PHRASES = ["What is this?", "Is this", "yes", "no", *USES.values()]
+TAUGHT_RELATIONS = {"left", "right", "above", "below", "nearest"}
+
+
+def pointing(labels: Sequence[Label], rng: random.Random) -> list[tuple[str, str, Label]]:
+    """Queries about a scene, each with its reasoning and its one object."""
+    kinds = Counter(label.category for label in labels)
+    named = [
+        (f"the {extreme} {kind}" if extreme else f"the {kind}", label)
+        for kind in kinds
+        for label, extreme in nameable([label for label in labels if label.category == kind])
+    ]
+    plain = [
+        fact
+        for fact in facts(labels)
+        if fact.relation in TAUGHT_RELATIONS and kinds[fact.objects[0].category] == 1 < kinds[fact.subject.category]
+    ]
+    related = [(expression(fact, labels, rng), fact.subject) for fact in choose(plain, 4, rng)]
+    queries = rng.sample(named, min(len(named), 8 - len(related))) + related
+    return [(query, f"{label.category} {region(label.box, (SIDE, SIDE))}", label) for query, label in queries]
+
+
+def recognition(scene: Image.Image, labels: Sequence[Label], rng: random.Random) -> tuple[Image.Image, dict[str, str]]:
+    """A crop of one object, and questions about it with their answers."""
+    label = rng.choice(labels)
+    left, top, right, bottom = (edge + sign * rng.uniform(0, 4) for edge, sign in zip(label.box, (-1, -1, 1, 1), strict=True))
+    crop = scene.crop((left, top, right, bottom)).resize((CROP_SIDE, CROP_SIDE))
+    questions = {"What is this?": label.category}
+    for kind in (label.category, rng.choice(list(USES))):
+        for wording in (f" the {kind}", USES[kind]):
+            questions[f"Is this{wording}?"] = "yes" if kind == label.category else "no"
+    return crop, questions

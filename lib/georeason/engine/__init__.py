@@ -1,0 +1,19 @@
+"""Token trees, and the two operations on them. The engine knows no task."""
+
+from georeason.engine.grow import Rollout, Sampling, grow
+from georeason.engine.score import hidden_states, micro_batches, score
+from georeason.engine.tree import Branch, Node, Tree
+from georeason.engine.vision import VisionCache
+
+__all__ = [
+    "Branch",
+    "Node",
+    "Rollout",
+    "Sampling",
+    "Tree",
+    "VisionCache",
+    "grow",
+    "hidden_states",
+    "micro_batches",
+    "score",
+]

@@ -1,0 +1,34 @@
+"""The one definition of a log-probability: logits over temperature, with media placeholders masked."""
+
+import torch
+from torch import Tensor
+
+from georeason.backbones import Backbone
+
+CHUNK = 2**24  # logits held at once
+
+
+def distribution(backbone: Backbone, hidden: Tensor, temperature: float) -> Tensor:
+    """Log-probabilities `[rows, vocabulary]` of the next token."""
+    logits = backbone.head(hidden).float().div_(temperature)
+    return logits.index_fill_(1, backbone.masked_tokens, -torch.inf).log_softmax(-1)
+
+
+def token_logprobs(backbone: Backbone, hidden: Tensor, tokens: Tensor, temperature: float) -> Tensor:
+    """Log-probabilities `[rows]` of `tokens`, with gradients, without keeping any logits.
+
+    The head W is frozen, so d logp / d hidden = (W[token] - p W) / temperature. It is worked
+    out while a chunk's probabilities are at hand, and attached as a term whose value is zero.
+    """
+    weight, values, slopes = backbone.head.weight, [], []
+    rows = max(1, CHUNK // len(weight))
+    with torch.no_grad():
+        for states, targets in zip(hidden.split(rows), tokens[:, None].split(rows), strict=True):
+            logprobs = distribution(backbone, states, temperature)
+            values.append(logprobs.gather(1, targets)[:, 0])
+            if hidden.requires_grad:
+                surplus = logprobs.exp_().scatter_(1, targets, values[-1].expm1()[:, None])  # p - onehot
+                slopes.append((surplus.to(weight.dtype) @ weight).float() / -temperature)
+    if not hidden.requires_grad:
+        return torch.cat(values)
+    return torch.cat(values) + ((hidden - hidden.detach()) * torch.cat(slopes)).sum(-1)

@@ -1,0 +1,87 @@
+"""The vision-feature cache. The tower is frozen, so an image needs it once."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from georeason.backbones import Backbone, View
+from georeason.data.images import open_image
+from georeason.errors import InputError
+from georeason.files import digest, file_digest, replacing
+
+GIB = 2**30
+TOKENS_PER_PASS = 1024
+
+
+class VisionCache:
+    """Views by image content, preprocessing and tower weights: in memory, and in `folder` if one is given.
+
+    Memory drops the least recently used. A full folder takes no more, since epochs come round
+    in turn and dropping old entries would miss every time.
+    """
+
+    def __init__(
+        self, backbone: Backbone, folder: Path | None = None, memory_gib: float = 2, disk_gib: float = 20
+    ) -> None:
+        self.backbone, self.folder = backbone, folder
+        self._memory: OrderedDict[str, View] = OrderedDict()
+        self._memory_left = memory_gib * GIB
+        self._disk_left = disk_gib * GIB - (sum(p.stat().st_size for p in folder.glob("*")) if folder else 0)
+        tower = hashlib.sha256()
+        for weight in backbone.tower_weights():
+            tower.update(weight.detach().cpu().contiguous().view(torch.uint8).numpy().data)
+        self._origin = digest(tower.hexdigest(), backbone.processor.image_processor.to_dict())
+
+    def views(self, paths: Sequence[Path]) -> list[View]:
+        keys = {path: digest(self._origin, file_digest(path)) for path in dict.fromkeys(paths)}
+        found = {key: view for key in keys.values() if (view := self._memory.get(key) or self._load(key))}
+        missing = iter({key: path for path, key in keys.items() if key not in found}.items())
+        while batch := dict(islice(missing, max(1, TOKENS_PER_PASS // self.backbone.image_tokens))):
+            for key, view in zip(batch, self._encode(list(batch.values())), strict=True):
+                found[key] = view
+                self._store(key, view)
+        for key, view in found.items():
+            self._remember(key, view)
+        return [found[keys[path]] for path in paths]
+
+    @torch.no_grad()
+    def _encode(self, paths: list[Path]) -> list[View]:
+        try:
+            views = self.backbone.see([open_image(path) for path in paths])
+        except ValueError as error:  # the processor refused one, for its aspect ratio for example
+            if len(paths) > 1:
+                return [view for path in paths for view in self._encode([path])]
+            raise InputError(f"{paths[0]}: {error}. Crop the image, or remove its examples.") from None
+        # Copies, because a slice would keep its whole batch alive.
+        return [View(v.tokens, v.positions, v.features.to("cpu", copy=True), v.size, v.resized) for v in views]
+
+    def _remember(self, key: str, view: View) -> None:
+        if key not in self._memory:
+            self._memory[key] = view
+            self._memory_left -= view.features.nbytes
+        self._memory.move_to_end(key)
+        while self._memory_left < 0:
+            self._memory_left += self._memory.popitem(last=False)[1].features.nbytes
+
+    def _load(self, key: str) -> View | None:
+        if not self.folder:
+            return None
+        try:
+            stored = load_file(self.folder / key)
+        except (FileNotFoundError, SafetensorError):
+            return None
+        size, resized = map(tuple, stored.pop("sizes").tolist())
+        return View(**{name: tensor.clone() for name, tensor in stored.items()}, size=size, resized=resized)
+
+    def _store(self, key: str, view: View) -> None:
+        if self.folder and self._disk_left >= view.features.nbytes:
+            tensors = {name: getattr(view, name).contiguous() for name in ("tokens", "positions", "features")}
+            with replacing(self.folder / key) as scratch:
+                save_file(tensors | {"sizes": torch.tensor([view.size, view.resized])}, scratch)
+                self._disk_left -= scratch.stat().st_size

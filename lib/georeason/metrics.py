@@ -1,0 +1,76 @@
+"""EAR's metrics, in percent, with 95% bootstrap intervals over images."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from georeason.answers import boxes_of, parse_answer
+from georeason.boxes import iou, match
+from georeason.data.examples import Example, Prediction
+
+THRESHOLD = 0.5
+RESAMPLES = 2000
+Tally = Mapping[str, tuple[int, int]]  # for each metric: hits, and out of how many
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    ci_low: float
+    ci_high: float
+    n: int  # the examples that count towards it
+
+
+def tally(example: Example, prediction: Prediction | None) -> Tally:
+    """A missing prediction is a miss. Examples with no target have their own accuracy and no other."""
+    entities = prediction.entities if prediction else []
+    said_none = prediction is not None and not entities and parse_answer(prediction.completion).no_target
+    if not example.entities:
+        return {"no_target": (said_none, 1)}
+    subjects, objects = boxes_of(entities, "subject"), boxes_of(entities, "object")
+    true_objects = boxes_of(example.entities, "object")
+    sub = bool(subjects) and iou(subjects[0], boxes_of(example.entities, "subject")[0]) >= THRESHOLD
+    obj = sum(value >= THRESHOLD for value in match(objects, true_objects, lambda value: value >= THRESHOLD))
+    return {
+        "sub": (sub, 1),
+        "obj": (obj, len(true_objects)),
+        "mean": (sub + obj, 1 + len(true_objects)),  # pooled over entities, not the average of the two
+        "obj_precision": (obj, len(objects)),
+        "parse_rate": (bool(entities) or said_none, 1),
+    }
+
+
+def measure(examples: Sequence[Example], predictions: Sequence[Prediction]) -> dict[str, Estimate]:
+    """Each metric that has anything to count."""
+    return {name: _estimate(rates, n) for name, (rates, n) in _resampled(examples, predictions).items()}
+
+
+def difference(
+    examples: Sequence[Example], ours: Sequence[Prediction], theirs: Sequence[Prediction]
+) -> dict[str, Estimate]:
+    """`ours` minus `theirs`, paired: both are measured on the same resampled images."""
+    a, b = _resampled(examples, ours), _resampled(examples, theirs)
+    return {name: _estimate(rates - b[name][0], n) for name, (rates, n) in a.items() if name in b}
+
+
+def _resampled(examples: Sequence[Example], predictions: Sequence[Prediction]) -> dict[str, tuple[np.ndarray, int]]:
+    """For each metric: its rate on the data, then on each resample; and its number of examples."""
+    by_id = {prediction.id: prediction for prediction in predictions}
+    scenes = {scene: row for row, scene in enumerate(dict.fromkeys(example.scene for example in examples))}
+    names = ["sub", "obj", "mean", "obj_precision", "parse_rate", "no_target"]
+    counts = np.zeros((len(scenes), len(names), 3))
+    for example in examples:
+        for name, (hits, total) in tally(example, by_id.get(example.id)).items():
+            counts[scenes[example.scene], names.index(name)] += hits, total, total > 0
+    rng, flat = np.random.default_rng(0), counts.reshape(len(scenes), len(names) * 3)
+    draws = (np.bincount(rng.integers(len(scenes), size=len(scenes)), minlength=len(scenes)) for _ in range(RESAMPLES))
+    sums = np.stack([flat.sum(0), *(weights @ flat for weights in draws)]).reshape(-1, len(names), 3)
+    with np.errstate(invalid="ignore"):
+        rates = 100 * sums[..., 0] / sums[..., 1]
+    return {name: (rates[:, i], int(sums[0, i, 2])) for i, name in enumerate(names) if sums[0, i, 1]}
+
+
+def _estimate(rates: np.ndarray, n: int) -> Estimate:
+    low, high = np.nanpercentile(rates[1:], [2.5, 97.5])
+    return Estimate(float(rates[0]), float(low), float(high), n)

@@ -1,0 +1,118 @@
+"""A backbone asked to ground entities: examples become token trees, and completions become boxes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from georeason.answers import Entity, parse_answer, write_answer
+from georeason.backbones import Backbone, View
+from georeason.boxes import Box, scale
+from georeason.data.examples import Example, Prediction, by_image
+from georeason.engine import Branch, Node, Sampling, Tree, VisionCache, grow
+from georeason.errors import InputError
+from georeason.progress import Progress
+
+INSTRUCTION = (
+    "Locate the subject of the description and each object it relates to. Reply as "
+    "<think>reasoning</think><answer>subject: [(x1,y1),(x2,y2)], object: [(x1,y1),(x2,y2)]</answer> "
+    "with coordinates {frame}."
+)
+MAX_ROWS = 256  # examples decoded together, whatever the token budget allows
+
+
+class Policy:
+    def __init__(
+        self,
+        backbone: Backbone,
+        max_new_tokens: int,
+        instruction: str = INSTRUCTION,
+        token_budget: int = 4096,
+        cache_folder: Path | None = None,
+    ) -> None:
+        self.backbone, self.max_new_tokens, self.token_budget = backbone, max_new_tokens, token_budget
+        self.instruction = instruction.replace("{frame}", str(backbone.frame))
+        self.vision = VisionCache(backbone, cache_folder)
+        self.lead, self._before_query, self._after_query = backbone.template(self.instruction)
+        # Some chat templates open the reasoning for the model.
+        ending = backbone.tokenizer.decode(self._after_query)
+        self._opened = ending[ending.rindex("<think>") :] if ending.rstrip().endswith("<think>") else ""
+
+    def question(self, query: str) -> list[int]:
+        return self._before_query + self.backbone.encode_text(query) + self._after_query
+
+    def ask(self, examples: Sequence[Example]) -> list[Node]:
+        """The node at which each example's answer begins. Questions about one image share a tree."""
+        paths = list(dict.fromkeys(example.image for example in examples))
+        trees = {path: Tree(self.lead, view) for path, view in zip(paths, self.vision.views(paths), strict=True)}
+        return [trees[example.image].root.extend(self.question(example.query)).leaf for example in examples]
+
+    def in_frame(self, entities: Sequence[Entity], view: View) -> list[Entity]:
+        x, y = self.backbone.frame.factors(view.size, view.resized)
+        return [{"role": entity["role"], "box": scale(entity["box"], x, y)} for entity in entities]
+
+    def answer_tokens(self, entities: Sequence[Entity], think: str) -> list[int]:
+        """A whole answer to learn from, given entities in the model's frame."""
+        rounded = [Entity(role=entity["role"], box=_whole_units(entity["box"])) for entity in entities]
+        before, after = write_answer(rounded, "", self.backbone.frame.digits).split("<think>")
+        opening = "" if self._opened else before + "<think>"
+        tokenizer = self.backbone.tokenizer
+        if any(token in think for token in tokenizer.all_special_tokens):  # the user's text stays text
+            head, tail = tokenizer([opening, after], add_special_tokens=False)["input_ids"]
+            tokens = head + self.backbone.encode_text(think) + tail
+        else:
+            tokens = tokenizer.encode(opening + think + after, add_special_tokens=False)
+        return [*tokens, self.backbone.stop_tokens[0]]
+
+    def teach(self, examples: Sequence[Example]) -> list[Branch]:
+        """Each example's true answer, as a branch below its question."""
+        return [
+            start.extend(self.answer_tokens(self.in_frame(example.entities, start.tree.view), example.think or ""))
+            for example, start in zip(examples, self.ask(examples), strict=True)
+        ]
+
+    def completion(self, branch: Branch) -> str:
+        return self._opened + self.backbone.decode(branch.tokens)
+
+    def prediction(self, example: Example, branch: Branch) -> Prediction:
+        """The branch's answer, in pixels of the original image."""
+        view, completion = branch.leaf.tree.view, self.completion(branch)
+        x, y = self.backbone.frame.factors(view.size, view.resized)
+        entities = parse_answer(completion).entities
+        in_pixels = [Entity(role=entity["role"], box=scale(entity["box"], 1 / x, 1 / y)) for entity in entities]
+        return Prediction(id=example.id, entities=in_pixels, completion=completion)
+
+    def predict(self, examples: Sequence[Example]) -> list[Prediction]:
+        """Greedy answers."""
+        ordered = [example for group in by_image(examples) for example in group]
+        # Without gradients a token needs a small part of the memory that it needs in training.
+        rows = min(MAX_ROWS, max(1, 8 * self.token_budget // (self.backbone.image_tokens + self.max_new_tokens)))
+        progress, found = Progress("Predicting", len(ordered)), {}
+        for first in range(0, len(ordered), rows):
+            batch = ordered[first : first + rows]
+            rollouts = grow(self.backbone, self.ask(batch), Sampling(self.max_new_tokens))
+            found |= {e.id: self.prediction(e, rollout) for e, rollout in zip(batch, rollouts, strict=True)}
+            progress.show(len(found))
+        return [found[example.id] for example in examples]
+
+    def check_lengths(self, examples: Sequence[Example], limit: int, taught: bool) -> None:
+        """Name any example that might not fit, with its true answer or with the longest sampled one."""
+        largest = self.backbone.frame.extent or 1000
+        for example in examples:
+            prompt = len(self.lead) + self.backbone.image_tokens + len(self.question(example.query))
+            widest = [Entity(role=e["role"], box=(largest - 1, largest - 1, largest, largest)) for e in example.entities]
+            answer = len(self.answer_tokens(widest, example.think or "")) if taught else self.max_new_tokens
+            if prompt + answer > limit or answer > self.max_new_tokens:
+                raise InputError(
+                    f"Example {example.id!r} needs {prompt} prompt and {answer} answer tokens, but the limits are "
+                    f"{limit} in all and {self.max_new_tokens} for the answer. Nothing is ever cut: shorten it, "
+                    "lower image_tokens, or raise sft_max_length, grpo_max_length or max_new_tokens."
+                )
+
+
+def _whole_units(box: Box) -> Box:
+    """The nearest box on the frame's grid that still has an area."""
+    x1, y1, x2, y2 = (max(0, round(value)) for value in box)
+    if x1 == x2:
+        x1, x2 = (x1 - 1, x2) if x1 > max(0, (box[0] + box[2]) / 2) else (x1, x2 + 1)
+    if y1 == y2:
+        y1, y2 = (y1 - 1, y2) if y1 > max(0, (box[1] + box[3]) / 2) else (y1, y2 + 1)
+    return x1, y1, x2, y2

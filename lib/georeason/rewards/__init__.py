@@ -1,0 +1,6 @@
+"""Rewards. A reward function has TRL's signature, so it runs in either trainer."""
+
+from georeason.rewards.ear import EarReward, EarWeights, ear_reward, ear_reward_functions
+from georeason.rewards.functions import RewardFunction, completion_text
+
+__all__ = ["EarReward", "EarWeights", "RewardFunction", "completion_text", "ear_reward", "ear_reward_functions"]

@@ -1,0 +1,46 @@
+"""GRPO's equations (equation 6 of the EAR paper), and its way of growing a tree.
+
+Each sample is used for one update, so the probability ratio is 1 where the gradient is taken,
+and the paper's clipping at epsilon = 0.2 never binds.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from georeason.backbones import Backbone
+from georeason.engine import Branch, Node, Rollout, Sampling, grow
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Trees of depth one: `size` independent samples for each question."""
+
+    size: int
+
+    def __call__(
+        self, backbone: Backbone, starts: Sequence[Node], sampling: Sampling, seeds: Sequence[Hashable]
+    ) -> list[list[Rollout]]:
+        repeated = [start for start in starts for _ in range(self.size)]
+        rollouts = grow(backbone, repeated, sampling, [(seed, i) for seed in seeds for i in range(self.size)])
+        return [rollouts[first : first + self.size] for first in range(0, len(rollouts), self.size)]
+
+
+def group_advantages(group: Sequence[Branch], rewards: Tensor) -> Sequence[Tensor]:
+    """(R - mean) / (std + 1e-4), the same for every token of a sample."""
+    if rewards.min() == rewards.max():  # exactly zero, whatever the mean rounds to
+        return torch.zeros_like(rewards).unbind()
+    return ((rewards - rewards.mean()) / (rewards.std() + 1e-4)).unbind()
+
+
+def kl_divergence(logprobs: Tensor, reference: Tensor) -> Tensor:
+    """GRPO's per-token estimate of KL(policy || reference)."""
+    difference = reference - logprobs
+    return difference.expm1() - difference
+
+
+def token_losses(logprobs: Tensor, advantages: Tensor, kl: Tensor, beta: float) -> Tensor:
+    ratio = (logprobs - logprobs.detach()).exp()
+    return beta * kl - ratio * advantages
