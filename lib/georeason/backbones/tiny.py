@@ -72,7 +72,7 @@ def _qwen(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, A
     sections = [pairs - 2 * (pairs // 3), pairs // 3, pairs // 3]
     config = hf.AutoConfig.for_model(
         family,
-        text_config=text | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": sections}},
+        text_config=text | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": sections}},
         vision_config=vision | {"out_hidden_size": text["hidden_size"]},
         tie_word_embeddings=False,
         **{f"{name}_id": tokenizer.convert_tokens_to_ids(token) for name, token in _QWEN_TOKENS.items()},

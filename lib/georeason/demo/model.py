@@ -9,7 +9,7 @@ from georeason.backbones import Backbone, Frame, wrap
 from georeason.backbones.tiny import random_model
 from georeason.data.expressions import REGIONS, WORDINGS
 from georeason.data.relations import EXTREMES
-from georeason.data.scenes import LOOKS, SIDE
+from georeason.data.scenes import GROUNDS, LOOKS, SIDE
 from georeason.demo.skills import PHRASES
 from georeason.policy import INSTRUCTION
 
@@ -44,7 +44,7 @@ def coordinate_tokens(backbone: Backbone) -> Tensor:
 
 def _waves(values: Tensor) -> Tensor:
     """A smooth code `[values, 12]` for positions from 0 to 1."""
-    angles = values[:, None] * math.pi * torch.tensor([0.5, 1, 2, 3, 4, 6])
+    angles = values[:, None] * math.pi * torch.tensor([0.5, 1, 1.5, 2, 3, 5])
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
@@ -59,8 +59,8 @@ def newborn() -> Backbone:
         "hidden_size": WIDTH,
         "intermediate_size": 2 * WIDTH,
         "num_hidden_layers": LAYERS,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 4,
+        "num_attention_heads": 3,
+        "num_key_value_heads": 3,
         "initializer_range": 0.06,
     }
     vision = {
@@ -74,16 +74,40 @@ def newborn() -> Backbone:
     }
     backbone = wrap(*random_model("qwen3_vl", pieces(), text, vision), IMAGE_TOKENS, FRAME)
     tower, embeddings = backbone.model.model.visual, backbone.model.get_input_embeddings().weight
+    embeddings.normal_(std=1.0)
+
+    # The tower starts as a colour detector that is silent on bare ground, and the merger as nearly the identity.
+    patch, images = tower.patch_embed.proj, backbone.processor.image_processor
+    ground = (torch.tensor(GROUNDS).float().mean(0) / 255 - torch.tensor(images.image_mean)) / torch.tensor(images.image_std)
+    patch.weight.mul_(0.2).add_(torch.randn(WIDTH, 3, 1, 1, 1) * 0.7 / PATCH**2)
+    patch.bias.copy_(-patch.weight.sum((2, 3, 4)) @ ground)
     for linear in (tower.merger.linear_fc1, tower.merger.linear_fc2):
-        torch.nn.init.orthogonal_(linear.weight)
-    embeddings.normal_(std=0.5)
+        torch.nn.init.eye_(linear.weight)
+    tower.merger.linear_fc1.bias.fill_(1)
+    tower.merger.linear_fc2.bias.fill_(-1)
 
     axes = torch.randn(2, 12, WIDTH) / math.sqrt(6)
-    across = SIDE // PATCH
-    patches = _waves((torch.arange(across) + 0.5) / across) @ axes  # [2, across, width]
-    tower.pos_embed.weight.copy_((patches[0][None] + patches[1][:, None]).flatten(0, 1) * 0.5)
-    for corner, tokens in enumerate(coordinate_tokens(backbone)):
-        code = _waves(torch.linspace(0, 1, BINS)) @ axes[corner % 2]
+
+    def grid(across: int) -> Tensor:
+        x, y = _waves((torch.arange(across) + 0.5) / across) @ axes
+        return (x[None] + y[:, None]).flatten(0, 1)
+
+    def smooth(tokens: Tensor, code: Tensor) -> None:
         embeddings[tokens] = embeddings[tokens[0]] + 0.5 * code
         backbone.head.weight[tokens] = backbone.head.weight[tokens[0]] + 0.06 * code
+
+    tower.pos_embed.weight.copy_(0.3 * grid(SIDE // PATCH))
+    regions = backbone.tokenizer.convert_tokens_to_ids([f" {name}" for row in REGIONS for name in row])
+    smooth(torch.tensor(regions), grid(len(REGIONS)))
+    for corner, tokens in enumerate(coordinate_tokens(backbone)):
+        smooth(tokens, _waves(torch.linspace(0, 1, BINS)) @ axes[corner % 2])
+    for kind in LOOKS:
+        first, later = backbone.tokenizer.convert_tokens_to_ids([kind, f" {kind}"])
+        embeddings[first] = embeddings[later]
+    # Attention starts by seeking what resembles the query, and passing on what it reads.
+    for attention in (layer.self_attn for layer in backbone.model.get_decoder().layers):
+        attention.k_proj.weight.copy_(attention.q_proj.weight)
+        attention.q_norm.weight.fill_(1.5)
+        torch.nn.init.orthogonal_(attention.v_proj.weight)
+        attention.o_proj.weight.copy_(0.5 * attention.v_proj.weight.T)
     return backbone

@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import TrainingArguments
 
-from georeason.backbones import Backbone
-from georeason.data.scenes import random_scene
-from georeason.demo.model import BINS, coordinate_tokens
+from georeason.backbones import Backbone, View
+from georeason.data.labels import Label
+from georeason.data.scenes import LOOKS, SIDE, random_scene
+from georeason.demo.model import BINS, PATCH, coordinate_tokens
 from georeason.demo.muon import MuonAdamW
 from georeason.demo.skills import pointing, recognition
 from georeason.engine import Branch, Tree, hidden_states
@@ -27,7 +28,8 @@ class Pretrainer(TreeTrainer):
 
     def __init__(self, backbone: Backbone, steps: int, folder: Path) -> None:
         model = backbone.model.requires_grad_(True)
-        matrices = [weight for weight in model.get_decoder().layers.parameters() if weight.ndim == 2]
+        hidden = [*model.get_decoder().layers.parameters(), *model.model.visual.merger.parameters()]
+        matrices = [weight for weight in hidden if weight.ndim == 2]
         others = [weight for weight in model.parameters() if all(weight is not matrix for matrix in matrices)]
         schedule = Schedule(steps, SCENES_PER_STEP, ADAM_LR, warmup=0.02)
         super().__init__(
@@ -42,27 +44,44 @@ class Pretrainer(TreeTrainer):
         self.policy, self.targets = Policy(backbone, max_new_tokens=0), _soft_targets(backbone).to(backbone.device)
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
-        backbone = self.policy.backbone
-        nodes = [node for answer in self._answers(batch.items) for node in answer.nodes]
-        logits = backbone.head(hidden_states(backbone, [node.parent for node in nodes]))
-        yield F.cross_entropy(logits, self.targets[[tree.tokens[at] for tree, at in nodes]])
-
-    def _answers(self, numbers: list[int]) -> Iterator[Branch]:
-        policy, backbone = self.policy, self.policy.backbone
-        rng = random.Random(f"pre-training-{numbers}")
-        scenes = [random_scene(rng) for _ in numbers]
+        backbone, rng = self.policy.backbone, random.Random(f"pre-training-{batch.items}")
+        scenes = [random_scene(rng) for _ in batch.items]
         crops = [recognition(*scene, rng) for scene in scenes[:CROPS_PER_STEP]]
         views = backbone.see([image for image, _ in (*scenes, *crops)])
-        for (_, labels), view in zip(scenes, views, strict=False):
-            tree = Tree(policy.lead, view)
-            for query, think, label in pointing(labels, rng):
-                answer = policy.answer_tokens(policy.in_frame([{"role": "subject", "box": label.box}], view), think)
-                yield tree.root.extend(policy.question(query)).leaf.extend(answer)
+        seen = [(labels, view) for (_, labels), view in zip(scenes, views, strict=False)]
+        answers = [answer for labels, view in seen for answer in self._pointing(labels, view, rng)]
         for (_, questions), view in zip(crops, views[len(scenes) :], strict=True):
-            tree = Tree(backbone.template("")[0], view)
-            for question, reply in questions.items():
-                answer = [*backbone.encode_text(reply), backbone.stop_tokens[0]]
-                yield tree.root.extend(policy.question(question)).leaf.extend(answer)
+            answers += self._replies(questions, view)
+        nodes = [node for answer in answers for node in answer.nodes]
+        logits = backbone.head(hidden_states(backbone, [node.parent for node in nodes]))
+        yield F.cross_entropy(logits, self.targets[[tree.tokens[at] for tree, at in nodes]]) + self._alignment(seen)
+
+    def _pointing(self, labels: list[Label], view: View, rng: random.Random) -> Iterator[Branch]:
+        policy, tree = self.policy, Tree(self.policy.lead, view)
+        for query, think, label in pointing(labels, rng):
+            answer = policy.answer_tokens(policy.in_frame([{"role": "subject", "box": label.box}], view), think)
+            yield tree.root.extend(policy.question(query)).leaf.extend(answer)
+
+    def _replies(self, questions: dict[str, str], view: View) -> Iterator[Branch]:
+        backbone = self.policy.backbone
+        tree = Tree(backbone.template("")[0], view)
+        for question, reply in questions.items():
+            answer = [*backbone.encode_text(reply), backbone.stop_tokens[0]]
+            yield tree.root.extend(self.policy.question(question)).leaf.extend(answer)
+
+    def _alignment(self, seen: list[tuple[list[Label], View]]) -> Tensor:
+        """Draw each patch towards the word for what it shows, as a real tower's contrastive training does."""
+        backbone, kinds = self.policy.backbone, list(LOOKS)
+        shown = torch.full((len(seen), SIDE, SIDE), len(kinds), dtype=torch.uint8)
+        for scene, (labels, _) in zip(shown, seen, strict=True):
+            for label in labels:
+                x1, y1, x2, y2 = map(int, label.box)
+                scene[y1:y2, x1:x2] = kinds.index(label.category)
+        sampled = F.one_hot(shown[:, 1::4, 1::4].long(), len(kinds) + 1).permute(0, 3, 1, 2).float()
+        shares = F.avg_pool2d(sampled, PATCH // 4).flatten(2).to(backbone.device)  # [scenes, kinds + ground, patches]
+        words = backbone.model.get_input_embeddings().weight[backbone.tokenizer.convert_tokens_to_ids(kinds)]
+        likeness = words.detach() @ torch.stack([view.features[0] for _, view in seen]).mT / 8 - 4
+        return F.cross_entropy(F.pad(likeness, (0, 0, 0, 1)), shares)
 
 
 def _soft_targets(backbone: Backbone) -> Tensor:

@@ -1,0 +1,69 @@
+"""Tiny models and examples, and the plain per-sequence computations that the engine is held against."""
+
+import numpy as np
+import torch
+from PIL import Image
+
+from georeason.backbones import wrap
+from georeason.backbones.tiny import random_model
+from georeason.data.examples import Example
+from georeason.engine import Branch
+
+FAMILIES = ["qwen2_5_vl", "qwen3_vl", "idefics3"]
+SIZES = [(130, 70), (64, 150), (97, 97)]
+PAIR = [{"role": "subject", "box": (5, 5, 30, 30)}, {"role": "object", "box": (35, 30, 60, 60)}]
+
+
+def tiny_backbone(family, image_tokens=16, frame=None, **text):
+    """Large weights, so that a wrong position or mask moves the result far more than rounding does."""
+    return wrap(*random_model(family, text={"initializer_range": 0.2} | text), image_tokens, frame)
+
+
+def noise(size, seed=0):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), dtype=np.uint8))
+
+
+def noise_examples(folder, count=3, split="train"):
+    examples = []
+    for number in range(count):
+        noise(SIZES[number % len(SIZES)], number).save(path := folder / f"{split}{number}.png")
+        query = "the ship" + " far" * number
+        examples.append(Example(id=path.stem, image=path, split=split, query=query, entities=PAIR, think="look"))
+    return examples
+
+
+def plain_inputs(backbone, image, node):
+    """The model's ordinary inputs for the one sequence that ends at `node`."""
+    tree = node.tree
+    ids = torch.tensor([[*tree.lead, *tree.view.tokens.tolist(), *Branch(tree.root, node).tokens]])
+    pixels = backbone.processor.image_processor([image], return_tensors="pt")
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "pixel_values": pixels["pixel_values"]}
+    if "image_grid_thw" in pixels:
+        inputs["image_grid_thw"] = pixels["image_grid_thw"]
+        inputs["mm_token_type_ids"] = (ids == backbone.model.config.image_token_id).int()
+    return inputs
+
+
+def plain_distributions(backbone, image, branch, temperature=1.0):
+    count = len(branch.nodes)
+    logits = backbone.model(**plain_inputs(backbone, image, branch.leaf)).logits[0, -count - 1 : -1]
+    return (logits / temperature).index_fill(1, backbone.masked_tokens, -torch.inf).log_softmax(-1)
+
+
+def plain_logprobs(backbone, image, branch, temperature=1.0):
+    return plain_distributions(backbone, image, branch, temperature)[range(len(branch.nodes)), branch.tokens]
+
+
+def randomise_adapter(adapter, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    for name, weight in adapter.named_parameters():
+        if "lora_B" in name and weight.requires_grad:
+            weight.data.normal_(std=0.05, generator=generator)
+
+
+def gradients(model):
+    return torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.requires_grad])
+
+
+def relative_error(ours, theirs):
+    return ((ours - theirs).norm() / theirs.norm()).item()
