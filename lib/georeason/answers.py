@@ -10,7 +10,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict  # pydantic refuses typing's on Python 3.11
 
-from georeason.boxes import Box, is_valid
+from georeason.boxes import Box, is_valid, scale
 
 Role = Literal["subject", "object"]
 TAGS = ("<think>", "</think>", "<answer>", "</answer>")
@@ -41,6 +41,10 @@ class Answer:
 
 def boxes_of(entities: Sequence[Entity], role: Role) -> list[Box]:
     return [entity["box"] for entity in entities if entity["role"] == role]
+
+
+def scale_entities(entities: Sequence[Entity], x: float, y: float) -> list[Entity]:
+    return [{"role": entity["role"], "box": scale(entity["box"], x, y)} for entity in entities]
 
 
 def write_box(box: Box, digits: int = 1) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from georeason.answers import Entity, parse_answer, write_answer
+from georeason.answers import Entity, parse_answer, scale_entities, write_answer
 from georeason.backbones import Backbone, View
-from georeason.boxes import Box, scale
+from georeason.boxes import Box
 from georeason.data.examples import Example, Prediction, by_image
 from georeason.engine import Branch, Node, Sampling, Tree, VisionCache, grow
 from georeason.errors import InputError
@@ -46,8 +46,7 @@ class Policy:
         return [trees[example.image].root.extend(self.question(example.query)).leaf for example in examples]
 
     def in_frame(self, entities: Sequence[Entity], view: View) -> list[Entity]:
-        x, y = self.backbone.frame.factors(view.size, view.resized)
-        return [{"role": entity["role"], "box": scale(entity["box"], x, y)} for entity in entities]
+        return scale_entities(entities, *self.backbone.frame.factors(view.size, view.resized))
 
     def answer_tokens(self, entities: Sequence[Entity], think: str) -> list[int]:
         """A whole answer to learn from, given entities in the model's frame."""
@@ -76,8 +75,7 @@ class Policy:
         """The branch's answer, in pixels of the original image."""
         view, completion = branch.leaf.tree.view, self.completion(branch)
         x, y = self.backbone.frame.factors(view.size, view.resized)
-        entities = parse_answer(completion).entities
-        in_pixels = [Entity(role=entity["role"], box=scale(entity["box"], 1 / x, 1 / y)) for entity in entities]
+        in_pixels = scale_entities(parse_answer(completion).entities, 1 / x, 1 / y)
         return Prediction(id=example.id, entities=in_pixels, completion=completion)
 
     def predict(self, examples: Sequence[Example]) -> list[Prediction]:

@@ -16,6 +16,12 @@ from georeason.backbones.frames import Frame
 _QUERY = "\0"  # marks the query's place while the chat template renders
 
 
+def conversation(instruction: str, query: str) -> list[dict[str, Any]]:
+    """The instruction comes before the image, so that all images of a batch share it."""
+    content = [{"type": "text", "text": instruction}, {"type": "image"}, {"type": "text", "text": query}]
+    return [{"role": "user", "content": content}]
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     """An image as the language model sees it."""
@@ -74,12 +80,8 @@ class Backbone(ABC):
         ).last_hidden_state[0]
 
     def template(self, instruction: str) -> tuple[list[int], list[int], list[int]]:
-        """The chat prompt's tokens before the image, between image and query, and after the query.
-
-        The instruction comes first, so that every image of a batch shares it.
-        """
-        content = [{"type": "text", "text": instruction}, {"type": "image"}, {"type": "text", "text": _QUERY}]
-        text = self.processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        """The chat prompt's tokens before the image, between image and query, and after the query."""
+        text = self.processor.apply_chat_template(conversation(instruction, _QUERY), add_generation_prompt=True)
         before, _, rest = text.rpartition(self.processor.image_token)
         parts = self.tokenizer([before, *rest.split(_QUERY)], add_special_tokens=False)["input_ids"]
         return parts[0], parts[1], parts[2]

@@ -58,14 +58,18 @@ def split_images(images: Sequence[LabelledImage]) -> list[Split]:
 
 
 def build_examples(
-    images: Sequence[LabelledImage], folder: Path, chips: int = 0, reasoning_share: float = REASONING_SHARE
+    images: Sequence[LabelledImage], folder: Path, chips: int = 0, held_out_chips: int = 0, reasoning_share: float = REASONING_SHARE
 ) -> list[Example]:
-    """Ask about each whole image or, with `chips`, about up to that many chips of it, saved in `folder`."""
+    """Ask about each whole image or, with `chips`, about up to that many chips of it, saved in `folder`.
+
+    `held_out_chips` sets another number for validation and test images.
+    """
     images = [image for image in images if len(image.labels) > 1]
     examples: list[Example] = []
     for image, split in track(list(zip(images, split_images(images), strict=True)), "Writing examples"):
         rng = random.Random(image.path.stem)
-        for view in _chips(image, split, chips, folder, rng) if chips else [image]:
+        count = chips if split == "train" else held_out_chips or chips
+        for view in _chips(image, split, count, folder, rng) if chips else [image]:
             chosen = choose(facts(view.labels), QUESTIONS_PER_IMAGE, rng)
             examples += describe(chosen, view, split, rng, source=image.path.name)
     return keep_reasoning(examples, round(reasoning_share * sum(e.split == "train" for e in examples)))

@@ -49,6 +49,10 @@ def random_scene(rng: random.Random) -> tuple[Image.Image, list[Label]]:
     """Three or four of one kind, and one or two each of two other kinds."""
     crowd, *landmarks = rng.sample(list(LOOKS), 1 + LANDMARK_KINDS)
     kinds = [crowd] * rng.choice(LOOK_ALIKES) + [kind for kind in landmarks for _ in range(rng.randint(1, 2))]
+    return draw_scene(kinds, rng)
+
+
+def draw_scene(kinds: Sequence[str], rng: random.Random) -> tuple[Image.Image, list[Label]]:
     while not (labels := _arrange(kinds, rng)):
         pass
     image = Image.new("RGB", (SIDE, SIDE), rng.choice(GROUNDS))

@@ -74,12 +74,12 @@ def newborn() -> Backbone:
     }
     backbone = wrap(*random_model("qwen3_vl", pieces(), text, vision), IMAGE_TOKENS, FRAME)
     tower, embeddings = backbone.model.model.visual, backbone.model.get_input_embeddings().weight
-    embeddings.normal_(std=1.0)
+    embeddings.normal_(std=0.4)
 
     # The tower starts as a colour detector that is silent on bare ground, and the merger as nearly the identity.
     patch, images = tower.patch_embed.proj, backbone.processor.image_processor
     ground = (torch.tensor(GROUNDS).float().mean(0) / 255 - torch.tensor(images.image_mean)) / torch.tensor(images.image_std)
-    patch.weight.mul_(0.2).add_(torch.randn(WIDTH, 3, 1, 1, 1) * 0.7 / PATCH**2)
+    patch.weight.mul_(0.1).add_(torch.randn(WIDTH, 3, 1, 1, 1) * 0.35 / PATCH**2)
     patch.bias.copy_(-patch.weight.sum((2, 3, 4)) @ ground)
     for linear in (tower.merger.linear_fc1, tower.merger.linear_fc2):
         torch.nn.init.eye_(linear.weight)
@@ -93,10 +93,10 @@ def newborn() -> Backbone:
         return (x[None] + y[:, None]).flatten(0, 1)
 
     def smooth(tokens: Tensor, code: Tensor) -> None:
-        embeddings[tokens] = embeddings[tokens[0]] + 0.5 * code
-        backbone.head.weight[tokens] = backbone.head.weight[tokens[0]] + 0.06 * code
+        embeddings[tokens] = embeddings[tokens[0]] + 0.25 * code
+        backbone.head.weight[tokens] = backbone.head.weight[tokens[0]] + 0.12 * code
 
-    tower.pos_embed.weight.copy_(0.3 * grid(SIDE // PATCH))
+    tower.pos_embed.weight.copy_(0.6 * grid(SIDE // PATCH))
     regions = backbone.tokenizer.convert_tokens_to_ids([f" {name}" for row in REGIONS for name in row])
     smooth(torch.tensor(regions), grid(len(REGIONS)))
     for corner, tokens in enumerate(coordinate_tokens(backbone)):
@@ -104,10 +104,11 @@ def newborn() -> Backbone:
     for kind in LOOKS:
         first, later = backbone.tokenizer.convert_tokens_to_ids([kind, f" {kind}"])
         embeddings[first] = embeddings[later]
-    # Attention starts by seeking what resembles the query, and passing on what it reads.
-    for attention in (layer.self_attn for layer in backbone.model.get_decoder().layers):
-        attention.k_proj.weight.copy_(attention.q_proj.weight)
-        attention.q_norm.weight.fill_(1.5)
+    # A layer starts as attention alone, which passes on what it reads.
+    for layer in backbone.model.get_decoder().layers:
+        attention = layer.self_attn
+        attention.q_norm.weight.fill_(2)
         torch.nn.init.orthogonal_(attention.v_proj.weight)
         attention.o_proj.weight.copy_(0.5 * attention.v_proj.weight.T)
+        layer.mlp.down_proj.weight.zero_()
     return backbone

@@ -11,10 +11,9 @@ from transformers import TrainingArguments
 
 from georeason.backbones import Backbone, View
 from georeason.data.labels import Label
-from georeason.data.scenes import LOOKS, SIDE, random_scene
-from georeason.demo.model import BINS, PATCH, coordinate_tokens
+from georeason.demo.model import BINS, coordinate_tokens
 from georeason.demo.muon import MuonAdamW
-from georeason.demo.skills import pointing, recognition
+from georeason.demo.skills import pointing, practice_scene, recognition
 from georeason.engine import Branch, Tree, hidden_states
 from georeason.policy import Policy
 from georeason.train.loop import Batch, Schedule, TreeTrainer, collate
@@ -45,7 +44,7 @@ class Pretrainer(TreeTrainer):
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
         backbone, rng = self.policy.backbone, random.Random(f"pre-training-{batch.items}")
-        scenes = [random_scene(rng) for _ in batch.items]
+        scenes = [practice_scene(rng, self.state.global_step) for _ in batch.items]
         crops = [recognition(*scene, rng) for scene in scenes[:CROPS_PER_STEP]]
         views = backbone.see([image for image, _ in (*scenes, *crops)])
         seen = [(labels, view) for (_, labels), view in zip(scenes, views, strict=False)]
@@ -54,7 +53,7 @@ class Pretrainer(TreeTrainer):
             answers += self._replies(questions, view)
         nodes = [node for answer in answers for node in answer.nodes]
         logits = backbone.head(hidden_states(backbone, [node.parent for node in nodes]))
-        yield F.cross_entropy(logits, self.targets[[tree.tokens[at] for tree, at in nodes]]) + self._alignment(seen)
+        yield F.cross_entropy(logits, self.targets[[tree.tokens[at] for tree, at in nodes]])
 
     def _pointing(self, labels: list[Label], view: View, rng: random.Random) -> Iterator[Branch]:
         policy, tree = self.policy, Tree(self.policy.lead, view)
@@ -68,20 +67,6 @@ class Pretrainer(TreeTrainer):
         for question, reply in questions.items():
             answer = [*backbone.encode_text(reply), backbone.stop_tokens[0]]
             yield tree.root.extend(self.policy.question(question)).leaf.extend(answer)
-
-    def _alignment(self, seen: list[tuple[list[Label], View]]) -> Tensor:
-        """Draw each patch towards the word for what it shows, as a real tower's contrastive training does."""
-        backbone, kinds = self.policy.backbone, list(LOOKS)
-        shown = torch.full((len(seen), SIDE, SIDE), len(kinds), dtype=torch.uint8)
-        for scene, (labels, _) in zip(shown, seen, strict=True):
-            for label in labels:
-                x1, y1, x2, y2 = map(int, label.box)
-                scene[y1:y2, x1:x2] = kinds.index(label.category)
-        sampled = F.one_hot(shown[:, 1::4, 1::4].long(), len(kinds) + 1).permute(0, 3, 1, 2).float()
-        shares = F.avg_pool2d(sampled, PATCH // 4).flatten(2).to(backbone.device)  # [scenes, kinds + ground, patches]
-        words = backbone.model.get_input_embeddings().weight[backbone.tokenizer.convert_tokens_to_ids(kinds)]
-        likeness = words.detach() @ torch.stack([view.features[0] for _, view in seen]).mT / 8 - 4
-        return F.cross_entropy(F.pad(likeness, (0, 0, 0, 1)), shares)
 
 
 def _soft_targets(backbone: Backbone) -> Tensor:

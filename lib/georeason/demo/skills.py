@@ -13,9 +13,10 @@ from PIL import Image
 from georeason.data.expressions import choose, expression, region
 from georeason.data.labels import Label
 from georeason.data.relations import facts, nameable
-from georeason.data.scenes import SIDE
+from georeason.data.scenes import LOOKS, SIDE, draw_scene
 
 CROP_SIDE = 64
+EASY_STEPS = 100
 USES = {
     "airplane": " a way to fly",
     "ship": " a way to cross the sea",
@@ -28,6 +29,14 @@ USES = {
 }
 PHRASES = ["What is this?", "Is this", "yes", "no", *USES.values()]
 TAUGHT_RELATIONS = {"left", "right", "above", "below", "nearest"}
+
+
+def practice_scene(rng: random.Random, step: int) -> tuple[Image.Image, list[Label]]:
+    """Look-alikes come in gradually: among them, a model that cannot yet find a kind gets almost no signal."""
+    kinds = rng.sample(list(LOOKS), 6)
+    if rng.random() < min(0.9, step / EASY_STEPS - 1):
+        kinds = [*kinds[:2], *[kinds[2]] * rng.randint(2, 4), *[kinds[3]] * rng.randint(1, 2)]
+    return draw_scene(kinds, rng)
 
 
 def pointing(labels: Sequence[Label], rng: random.Random) -> list[tuple[str, str, Label]]:

@@ -1,0 +1,1 @@
+"""The stages that the notebooks call, and the folders that they keep."""

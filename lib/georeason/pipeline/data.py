@@ -1,0 +1,90 @@
+"""The data stage: from the `data` setting to OUT/PROFILE/data/examples.jsonl."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from georeason.data.builder import build_examples
+from georeason.data.examples import (
+    Example,
+    Split,
+    check_images,
+    fingerprint,
+    read_examples,
+    with_validation,
+    write_records,
+)
+from georeason.data.nwpu import WHERE, read_nwpu
+from georeason.data.scenes import generate_examples
+from georeason.errors import InputError
+from georeason.files import digest, file_digest
+from georeason.pipeline.runs import stage
+from georeason.settings import Settings
+
+
+@dataclass(frozen=True)
+class Data:
+    path: Path
+    train: list[Example]
+    val: list[Example]
+    test: list[Example]
+    fingerprint: str
+
+    @property
+    def with_reasoning(self) -> list[Example]:
+        return [example for example in self.train if example.think is not None]
+
+
+def missing_data(settings: Settings) -> str | None:
+    """What is wrong with the `data` setting and where to get data, if anything is."""
+    if Path(settings.data).exists() if settings.data else settings.generated:
+        return None
+    problem = f"DATA={settings.data} does not exist." if settings.data else f"The {settings.profile} profile needs DATA."
+    return (
+        f"{problem} Give an examples file (docs/data.md; the EAR paper's ME-RSRG set is not released), "
+        f"or an NWPU folder. {WHERE}"
+    )
+
+
+def prepare_data(settings: Settings) -> Data:
+    if problem := missing_data(settings):
+        raise InputError(problem)
+    folder = settings.folder / "data"
+    path = folder / "examples.jsonl"
+    if Path(settings.data).is_relative_to(folder.resolve()):
+        raise InputError(f"DATA={settings.data} lies in {folder}, which this run writes. Choose another OUT.")
+    inputs, make = _source(settings, folder / "images")
+    with stage(folder, inputs, settings) as run:
+        if not run.finished:
+            write_records(path, with_validation(make()))
+    examples = read_examples(path)
+    origin = Path(settings.data) if Path(settings.data).is_file() else path
+    check_images(examples, origin)
+    splits = [[example for example in examples if example.split == split] for split in ("train", "val", "test")]
+    for name, split in zip(("train", "val", "test"), splits, strict=True):
+        if not any(example.entities for example in split):
+            raise InputError(f"{origin} gives no {name} example with a target. Add more images to that split.")
+    return Data(path, splits[0], splits[1], splits[2], fingerprint(examples))
+
+
+def _source(settings: Settings, images: Path) -> tuple[dict[str, Any], Callable[[], Sequence[Example]]]:
+    """What the examples depend on, and how to make them."""
+    source = Path(settings.data)
+    if not settings.data:
+        sizes: dict[Split, int] = {
+            "train": settings.train_examples,
+            "val": settings.val_examples,
+            "test": settings.test_examples,
+        }
+        reasoned = round(settings.reasoning_share * settings.train_examples)
+        return {"sizes": sizes, "with_reasoning": reasoned}, partial(generate_examples, images, sizes, reasoned)
+    if source.is_dir():
+        labelled = read_nwpu(source)
+        content = digest([(file_digest(image.path), image.labels) for image in labelled])
+        inputs = settings.named("data", "chips", "held_out_chips", "reasoning_share") | {"content": content}
+        chips = settings.chips, settings.held_out_chips
+        return inputs, partial(build_examples, labelled, images, *chips, settings.reasoning_share)
+    examples = read_examples(source)
+    return {"data": settings.data, "content": file_digest(source)}, lambda: examples

@@ -1,0 +1,144 @@
+"""EAR's three stages, the columns of Table 2: baseline, SFT, and entity-aware GRPO."""
+
+import inspect
+import math
+import shutil
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from georeason.controls import median_boxes, shuffled_images
+from georeason.data.examples import Prediction, by_image, write_records
+from georeason.errors import InputError
+from georeason.files import write_json
+from georeason.metrics import measure
+from georeason.pipeline.data import Data
+from georeason.pipeline.models import describe_model, open_policy
+from georeason.pipeline.runs import Run, run_folder, stage
+from georeason.policy import Policy
+from georeason.rewards import EarWeights, RewardFunction, ear_reward_functions
+from georeason.settings import Settings
+from georeason.train.grpo import Groups
+from georeason.train.loop import Schedule, TreeTrainer
+from georeason.train.lora import load_adapter, new_adapter
+from georeason.train.rl import RLTrainer
+from georeason.train.sft import SupervisedTrainer
+
+
+def run_baseline(settings: Settings, data: Data) -> Run:
+    """The untrained backbone's answers to the test set."""
+    inputs = _inputs(settings, data)
+    _check_examples(settings, data)
+    with stage(run_folder(settings, "baseline"), inputs, settings) as run:
+        if not run.finished:
+            policy = open_policy(inputs, settings.folder, settings.token_budget)
+            # Now, and not hours later when their stages begin.
+            policy.check_lengths(data.with_reasoning, settings.sft_max_length, taught=True)
+            policy.check_lengths(data.train, settings.grpo_max_length, taught=False)
+            _predict(run, predictions=partial(policy.predict, data.test))
+    return run
+
+
+def run_sft(settings: Settings, data: Data) -> Run:
+    """A new LoRA adapter, trained on the examples with reasoning."""
+    inputs = _inputs(settings, data, "seed", "weight_decay", "lora_", "sft_")
+    _check_examples(settings, data)
+    with stage(run_folder(settings, "sft"), inputs, settings) as run:
+        if not run.finished:
+            policy, examples = open_policy(inputs, settings.folder, settings.token_budget), data.with_reasoning
+            policy.check_lengths(examples, settings.sft_max_length, taught=True)
+            adapter = new_adapter(
+                policy.backbone, settings.lora_rank, settings.lora_alpha, settings.sft_dropout, settings.seed
+            )
+            steps = math.ceil(settings.sft_epochs * math.ceil(len(by_image(examples)) / settings.sft_batch))
+            schedule = _schedule(settings, "sft", steps, settings.sft_batch)
+            validate = partial(_validate, policy, data)
+            _fit(run, SupervisedTrainer(policy, adapter, examples, schedule, run.folder / "checkpoints", validate))
+            _predict(run, predictions=partial(policy.predict, data.test))
+    shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
+    return run
+
+
+def run_ear(settings: Settings, data: Data, sft: Run, rewards: Sequence[RewardFunction] | None = None) -> Run:
+    """GRPO on all training examples, continuing the SFT adapter. `rewards` replaces EAR's three."""
+    inputs = _inputs(settings, data, "seed", "weight_decay", "grpo_", "reward_")
+    inputs |= {"sft": sft.key, "rewards": [_identify(function) for function in rewards or []]}
+    weights = EarWeights(
+        settings.reward_tags, settings.reward_valid_entity, settings.reward_relation, settings.reward_count_missed
+    )
+    with stage(run_folder(settings, "ear"), inputs, settings) as run:
+        if not run.finished:
+            policy = open_policy(inputs, settings.folder, settings.token_budget)
+            policy.check_lengths(data.train, settings.grpo_max_length, taught=False)
+            per_epoch = math.ceil(len(data.train) / settings.grpo_prompts)
+            steps = settings.grpo_steps or math.ceil(settings.grpo_epochs * per_epoch)
+            trainer = RLTrainer(
+                policy,
+                load_adapter(policy.backbone, sft.adapter),
+                data.train,
+                _schedule(settings, "grpo", steps, settings.grpo_prompts),
+                run.folder / "checkpoints",
+                explore=Groups(settings.grpo_generations),
+                rewards=rewards or ear_reward_functions(weights),
+                temperature=settings.grpo_temperature,
+                beta=settings.grpo_beta,
+                validate=partial(_validate, policy, data),
+            )
+            _fit(run, trainer)
+            _predict(
+                run,
+                predictions=partial(policy.predict, data.test),
+                shuffled_images=partial(shuffled_images, policy, data.test),
+                median_box=partial(median_boxes, data.train, data.test),
+            )
+    shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
+    return run
+
+
+def _check_examples(settings: Settings, data: Data) -> None:
+    if not data.with_reasoning:
+        origin = settings.data or data.path
+        raise InputError(f"No training example of {origin} has reasoning, which SFT needs. Fill in some 'think' fields.")
+
+
+def _inputs(settings: Settings, data: Data, *names: str) -> dict[str, Any]:
+    return describe_model(settings) | settings.named(*names) | {"data": data.fingerprint}
+
+
+def _schedule(settings: Settings, prefix: str, steps: int, batch_size: int) -> Schedule:
+    own = {name: getattr(settings, f"{prefix}_{name}") for name in ("learning_rate", "warmup", "validations")}
+    return Schedule(steps, batch_size, **own, **settings.named("weight_decay", "seed", "activation_checkpointing"))
+
+
+def _validate(policy: Policy, data: Data) -> dict[str, float]:
+    return {name: estimate.value for name, estimate in measure(data.val, policy.predict(data.val)).items()}
+
+
+def _fit(run: Run, trainer: TreeTrainer) -> None:
+    write_json(run.folder / "log.json", trainer.fit())
+    trainer.model.save_pretrained(run.adapter, save_embedding_layers=False)
+
+
+def _predict(run: Run, **makers: Callable[[], list[Prediction]]) -> None:
+    for name, make in makers.items():
+        if not (path := run.folder / f"{name}.jsonl").exists():
+            write_records(path, make())
+
+
+def _identify(function: Any) -> Any:
+    """A reward's code and the plain values that it reads, so that editing either starts a new run."""
+    if isinstance(function, partial):
+        return [_identify(function.func), repr(function.args), repr(function.keywords)]
+    if not inspect.isfunction(function):
+        return [_identify(type(function).__call__), _plain(vars(function))]
+    try:
+        code = inspect.getsource(function)
+    except OSError:  # typed at a prompt
+        code = repr((function.__code__.co_code, function.__code__.co_names, function.__code__.co_consts))
+    read = inspect.getclosurevars(function)
+    return [code, _plain({**read.globals, **read.nonlocals})]
+
+
+def _plain(values: dict[str, Any]) -> dict[str, str]:
+    kinds = (int, float, str, tuple, EarWeights)
+    return {name: repr(value) for name, value in values.items() if isinstance(value, kinds)}

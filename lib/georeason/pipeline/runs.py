@@ -1,0 +1,102 @@
+"""A stage's folder: reused when finished, resumed when not, and never overwritten for other inputs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from georeason.data.examples import Prediction, read_predictions
+from georeason.errors import InputError
+from georeason.files import digest, read_json, write_json
+from georeason.settings import Settings
+
+FORMAT = 1
+RECORD, FINISHED = "run.json", "finished"
+LIBRARIES = ("georeason", "torch", "transformers", "trl", "peft", "accelerate")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / FINISHED).exists()
+
+    @property
+    def record(self) -> dict[str, Any]:
+        path = self.folder / RECORD
+        if not path.is_file():
+            raise InputError(f"{self.folder} is not a run: it has no {RECORD}. Give a folder such as runs/BACKBONE/ear.")
+        record = read_json(path)
+        if record["format"] > FORMAT:
+            raise InputError(f"{path} was written by a later georeason. Upgrade to open it.")
+        return record
+
+    @property
+    def key(self) -> str:
+        """Stands for all that this run was made from."""
+        return digest(self.record["inputs"])
+
+    @property
+    def adapter(self) -> Path:
+        return self.folder / "adapter"
+
+    @property
+    def log(self) -> list[dict[str, float]]:
+        return read_json(self.folder / "log.json")
+
+    def predictions(self, name: str = "predictions") -> list[Prediction]:
+        return read_predictions(self.folder / f"{name}.jsonl")
+
+
+@contextmanager
+def stage(folder: Path, inputs: Mapping[str, Any], settings: Settings) -> Iterator[Run]:
+    """Hold `folder` for these inputs. The block does the work unless the run is `finished`."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"Another process is writing {folder}. Wait for it, or choose another OUT.") from None
+    try:
+        run = _claim(Run(folder), inputs, settings)
+        if run.finished:
+            print(f"Reusing {folder}")
+        yield run
+        (folder / FINISHED).touch()
+    finally:
+        lock.release()
+
+
+def _claim(run: Run, inputs: Mapping[str, Any], settings: Settings) -> Run:
+    def shelf(key: str) -> Path:
+        return run.folder.parent / "superseded" / f"{run.folder.name}-{key[:12]}"
+
+    if (run.folder / RECORD).exists():
+        if run.key == digest(inputs):
+            return run
+        old, aside = run.record["inputs"], shelf(run.key)
+        changed = ", ".join(sorted(name for name in {*old, *inputs} if digest(old.get(name)) != digest(inputs.get(name))))
+        aside.parent.mkdir(exist_ok=True)
+        run.folder.rename(aside)
+        print(f"{run.folder} was made with other inputs ({changed}). It is kept as {aside}.")
+    elif any(not path.name.startswith(".") for path in run.folder.glob("*")):
+        raise InputError(f"{run.folder} holds files that georeason did not write. Move them, or choose another OUT.")
+    if shelf(digest(inputs)).exists():
+        shelf(digest(inputs)).rename(run.folder)
+    else:
+        versions = {name: version(name) for name in LIBRARIES}
+        record = {"format": FORMAT, "inputs": inputs, "settings": settings.model_dump(mode="json"), "versions": versions}
+        write_json(run.folder / RECORD, record)
+    return run
+
+
+def run_folder(settings: Settings, name: str) -> Path:
+    """OUT/PROFILE/runs/BACKBONE/STAGE. The baseline is not trained, so all seeds share it."""
+    seed = f"seed{settings.seed}" if settings.seed and name != "baseline" else ""
+    return settings.folder / "runs" / settings.backbone / "-".join(filter(None, [name, settings.variant, seed]))

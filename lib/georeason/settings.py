@@ -1,0 +1,169 @@
+"""Every setting, validated once. The defaults are the EAR paper's; docs/settings.md says which are ours."""
+
+import ast
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from georeason.errors import InputError, explain
+
+Share = Annotated[float, Field(ge=0, le=1)]
+PARAMETERS_CELL = "# Parameters"  # how the notebooks' own cell and papermill's injected one both begin
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    profile: str
+    out: Path
+    seed: NonNegativeInt = 0
+    variant: str = Field("", pattern=r"^[\w.-]*$")  # names a run's folder, to keep it beside the standard one
+
+    data: str = ""  # an examples file or an NWPU folder; empty for generated scenes
+    generated: bool = False
+    train_examples: PositiveInt = 10305
+    val_examples: PositiveInt = 1000
+    test_examples: PositiveInt = 1786
+    reasoning_share: Share = 2149 / 10305
+    chips: NonNegativeInt = 0
+    held_out_chips: NonNegativeInt = 0
+
+    backbone: str
+    checkpoint: str
+    reported_as: str = ""
+    weights_gib: NonNegativeFloat = 0
+    gpu_gib: NonNegativeFloat = 0
+    pretrain_steps: PositiveInt = 1
+    image_tokens: PositiveInt = 841
+    box_frame: PositiveInt | None = None
+    instruction: str = ""
+    max_new_tokens: PositiveInt = 512
+    token_budget: PositiveInt = 4096
+    activation_checkpointing: bool = False
+    lora_rank: PositiveInt = 8
+    lora_alpha: PositiveFloat = 32
+    weight_decay: NonNegativeFloat = 0.1
+
+    sft_epochs: PositiveFloat = 3
+    sft_batch: PositiveInt = 16
+    sft_learning_rate: PositiveFloat = 1e-4
+    sft_warmup: Share = 0.05
+    sft_dropout: Share = 0.05
+    sft_max_length: PositiveInt = 2048
+    sft_validations: PositiveInt = 6
+
+    grpo_epochs: PositiveFloat = 1
+    grpo_steps: PositiveInt | None = None  # in place of grpo_epochs
+    grpo_prompts: PositiveInt = 4
+    grpo_generations: int = Field(8, ge=2)
+    grpo_learning_rate: PositiveFloat = 1e-5
+    grpo_warmup: Share = 0.01
+    grpo_beta: NonNegativeFloat = 0.0025
+    grpo_temperature: PositiveFloat = 0.9
+    grpo_max_length: PositiveInt = 1536
+    grpo_validations: PositiveInt = 10
+    reward_tags: NonNegativeFloat = 0.3
+    reward_valid_entity: NonNegativeFloat = 0.3
+    reward_relation: NonNegativeFloat = 0.3
+    reward_count_missed: bool = False
+
+    @property
+    def folder(self) -> Path:
+        return self.out / self.profile
+
+    def named(self, *names: str) -> dict[str, Any]:
+        """The settings with these names. A name that ends in an underscore is a prefix."""
+        prefixes = tuple(name for name in names if name.endswith("_"))
+        return {k: v for k, v in self.model_dump(mode="json").items() if k in names or k.startswith(prefixes)}
+
+
+def project_root() -> Path:
+    """The folder with params/. JupyterLab, papermill and nbmake each start somewhere else."""
+    for folder in (Path.cwd(), *Path.cwd().parents, Path(__file__).parents[2]):
+        if (folder / "params" / "backbones").is_dir():
+            return folder
+    raise InputError(f"No params/ folder in or above {Path.cwd()}. Run this from a checkout of georeason.")
+
+
+def load_settings(profile: str = "smoke", **overrides: Any) -> Settings:
+    """The defaults, then params/PROFILE.yaml, then the backbone's file, then `overrides`.
+
+    An empty override is no override. Relative paths start at the project's root.
+    """
+    root = project_root()
+    profiles = {path.stem: path for path in sorted((root / "params").glob("*.yaml"))}
+    if profile not in profiles:
+        raise InputError(f"Unknown profile {profile!r}. Choose one of: {', '.join(profiles)}.")
+    overrides = _known({name: value for name, value in overrides.items() if value != ""}, "")
+    values = _read(profiles[profile])
+    backbone = _backbone(str(overrides.pop("backbone", values.get("backbone"))), root)
+    values |= backbone | overrides | {"profile": profile}
+    values["out"] = Path(os.environ.get("GEOREASON_HOME", root), Path(str(values.get("out", "outputs"))).expanduser())
+    if values.get("data"):
+        values["data"] = str((root / Path(str(values["data"])).expanduser()).resolve())
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise InputError(f"Bad setting. {explain(error)}. See docs/settings.md.") from None
+
+
+def notebook_settings(namespace: Mapping[str, Any]) -> Settings:
+    """Settings from a notebook's parameters cell and the one that papermill injects, given `globals()`.
+
+    Papermill only warns about a misspelt name, so the names are read from those cells and checked here.
+    """
+    names: set[str] = set()
+    for cell in reversed(namespace["In"]):
+        if cell.startswith(PARAMETERS_CELL):
+            assigned = (node for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name))
+            names |= {node.id for node in assigned if isinstance(node.ctx, ast.Store)}
+            if cell.startswith(PARAMETERS_CELL + ":"):  # the notebook's own; any before it are stale
+                return load_settings(**{name: namespace[name] for name in names})
+    raise InputError(f"Run the parameters cell first, and keep its first line: '{PARAMETERS_CELL}: ...'.")
+
+
+def backbone_names() -> list[str]:
+    return sorted(path.stem for path in (project_root() / "params" / "backbones").glob("*.yaml"))
+
+
+def _backbone(name: str, root: Path) -> dict[str, Any]:
+    if name.lower() in backbone_names():
+        return _read(root / "params" / "backbones" / f"{name.lower()}.yaml") | {"backbone": name.lower()}
+    folder = root / Path(name).expanduser()
+    if not folder.is_dir() and not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
+        choices = ", ".join(backbone_names())
+        raise InputError(f"Unknown backbone {name!r}. Give a Hub name, a model's folder, or one of: {choices}.")
+    return {"backbone": folder.resolve().name, "checkpoint": str(folder.resolve()) if folder.is_dir() else name}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    if not isinstance(values, dict):
+        raise InputError(f"{path} must hold lines of the form 'name: value'.")
+    return _known(values, f" in {path}")
+
+
+def _known(values: dict[str, Any], place: str) -> dict[str, Any]:
+    for name in values.keys() - Settings.model_fields.keys():
+        close = difflib.get_close_matches(str(name).lower(), Settings.model_fields, n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else "docs/settings.md lists them all."
+        raise InputError(f"Unknown parameter {name!r}{place}. {hint}")
+    return values

@@ -1,0 +1,5 @@
+# A small Qwen3-VL, pre-trained on the spot and kept in OUT/PROFILE/models.
+checkpoint: demo
+pretrain_steps: 900
+image_tokens: 64
+box_frame: 31

@@ -1,0 +1,4 @@
+checkpoint: Qwen/Qwen2.5-VL-3B-Instruct
+reported_as: Qwen2.5-VL-3B
+weights_gib: 8
+gpu_gib: 22  # an estimate, not a measurement

@@ -1,0 +1,4 @@
+checkpoint: Qwen/Qwen3-VL-4B-Instruct
+reported_as: Qwen3-VL-4B
+weights_gib: 9
+gpu_gib: 22  # an estimate, not a measurement

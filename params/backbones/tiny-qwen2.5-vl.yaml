@@ -1,0 +1,4 @@
+# Random weights, for tests.
+checkpoint: "random:qwen2_5_vl"
+image_tokens: 16
+box_frame: 31

@@ -1,0 +1,4 @@
+# Random weights, for tests.
+checkpoint: "random:idefics3"
+image_tokens: 16
+box_frame: 31

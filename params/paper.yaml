@@ -1,0 +1,15 @@
+# The EAR paper's Table 5, on one A800 or H200. Needs DATA.
+backbone: qwen2.5-vl-3b
+activation_checkpointing: true
+lora_rank: 8
+lora_alpha: 32
+sft_learning_rate: 1.0e-4
+sft_warmup: 0.05
+sft_max_length: 2048
+sft_batch: 16
+grpo_learning_rate: 1.0e-5
+grpo_warmup: 0.01
+grpo_max_length: 1536
+grpo_prompts: 4
+grpo_generations: 8
+grpo_beta: 0.0025
