@@ -67,3 +67,13 @@ def gradients(model):
 
 def relative_error(ours, theirs):
     return ((ours - theirs).norm() / theirs.norm()).item()
+
+
+def write_nwpu(root, count, names=("positive image set", "ground truth")):
+    """Images with two ships and a bridge, in NWPU VHR-10's layout."""
+    images, truths = (root / name for name in names)
+    images.mkdir(parents=True)
+    truths.mkdir()
+    for number in range(1, count + 1):
+        noise((200, 160), number).save(images / f"{number:03d}.jpg")
+        (truths / f"{number:03d}.txt").write_text("(10,20),(40,50),2\n(60,70),(90,100),2\n(110,70),(150,110),9\n")

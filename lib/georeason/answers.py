@@ -1,6 +1,6 @@
 """Writing and parsing EAR's answer text.
 
-    <think>...</think><answer>subject: [(x1,y1),(x2,y2)], object: [(x1,y1),(x2,y2)], ...</answer>
+<think>...</think><answer>subject: [(x1,y1),(x2,y2)], object: [(x1,y1),(x2,y2)], ...</answer>
 """
 
 import re

@@ -46,7 +46,11 @@ def score(args: argparse.Namespace) -> None:
     if args.json:
         values = {name: estimate.value for name, estimate in scores.items()}
         intervals = {name: [estimate.ci_low, estimate.ci_high] for name, estimate in scores.items()}
-        print(json.dumps(values | {"intervals": intervals, "n": len(chosen), "missing": missing, "splits": sorted(splits)}))
+        print(
+            json.dumps(
+                values | {"intervals": intervals, "n": len(chosen), "missing": missing, "splits": sorted(splits)}
+            )
+        )
         return
     print(f"{len(chosen)} examples ({', '.join(sorted(splits))}), of which {missing} have no prediction")
     for name, estimate in scores.items():
@@ -103,7 +107,9 @@ def parser() -> argparse.ArgumentParser:
 
     command = commands.add_parser("bench", help="time a GRPO step beside TRL")
     command.add_argument("--out", type=Path, default=Path("outputs"))
-    command.add_argument("--steps", type=int, choices=range(1, 101), metavar="N", default=3, help="after one to warm up")
+    command.add_argument(
+        "--steps", type=int, choices=range(1, 101), metavar="N", default=3, help="after one to warm up"
+    )
     command.set_defaults(run=bench)
     return top
 

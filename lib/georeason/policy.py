@@ -96,7 +96,9 @@ class Policy:
         largest = self.backbone.frame.extent or 1000
         for example in examples:
             prompt = len(self.lead) + self.backbone.image_tokens + len(self.question(example.query))
-            widest = [Entity(role=e["role"], box=(largest - 1, largest - 1, largest, largest)) for e in example.entities]
+            widest = [
+                Entity(role=e["role"], box=(largest - 1, largest - 1, largest, largest)) for e in example.entities
+            ]
             answer = len(self.answer_tokens(widest, example.think or "")) if taught else self.max_new_tokens
             if prompt + answer > limit or answer > self.max_new_tokens:
                 raise InputError(

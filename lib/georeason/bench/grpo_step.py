@@ -34,7 +34,14 @@ from georeason.train.rl import RLTrainer
 
 PROMPTS, GENERATIONS, NEW_TOKENS, SIDE, IMAGE_TOKENS = 4, 8, 224, 800, 841
 QUERY = "the ship nearest to the bridge in the upper left"
-_TEXT = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads", "vocab_size")
+_TEXT = (
+    "num_hidden_layers",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "vocab_size",
+)
 _VISION = ("depth", "hidden_size", "intermediate_size", "num_heads", "fullatt_block_indexes")
 SHAPES: dict[str, tuple[tuple[Any, ...], tuple[Any, ...]]] = {
     "cuda": ((36, 2048, 11008, 16, 2, 151936), (32, 1280, 3420, 16, [7, 15, 23, 31])),  # Qwen2.5-VL-3B
@@ -87,7 +94,9 @@ def _varied_reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
 
 def _work(side: str, examples: list[Example], folder: Path, pipe: Connection) -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    text, vision = (dict(zip(names, shape, strict=True)) for names, shape in zip((_TEXT, _VISION), SHAPES[device], strict=True))
+    text, vision = (
+        dict(zip(names, shape, strict=True)) for names, shape in zip((_TEXT, _VISION), SHAPES[device], strict=True)
+    )
     words = list(dict.fromkeys(re.findall(r" ?[A-Za-z]{2,}", INSTRUCTION + QUERY)))
     fillers = [f" w{number}" for number in range(text["vocab_size"] - len(words) - 264)]  # less bytes and controls
     with torch.device(device):

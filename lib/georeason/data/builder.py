@@ -58,7 +58,11 @@ def split_images(images: Sequence[LabelledImage]) -> list[Split]:
 
 
 def build_examples(
-    images: Sequence[LabelledImage], folder: Path, chips: int = 0, held_out_chips: int = 0, reasoning_share: float = REASONING_SHARE
+    images: Sequence[LabelledImage],
+    folder: Path,
+    chips: int = 0,
+    held_out_chips: int = 0,
+    reasoning_share: float = REASONING_SHARE,
 ) -> list[Example]:
     """Ask about each whole image or, with `chips`, about up to that many chips of it, saved in `folder`.
 
@@ -75,9 +79,7 @@ def build_examples(
     return keep_reasoning(examples, round(reasoning_share * sum(e.split == "train" for e in examples)))
 
 
-def _chips(
-    image: LabelledImage, split: Split, count: int, folder: Path, rng: random.Random
-) -> Iterator[LabelledImage]:
+def _chips(image: LabelledImage, split: Split, count: int, folder: Path, rng: random.Random) -> Iterator[LabelledImage]:
     """Training chips are turned and mirrored. Held-out ones are upright, each around other objects."""
     pixels, content = open_image(image.path), file_digest(image.path)
     seen: set[object] = set()

@@ -1,5 +1,6 @@
 """The example and prediction records, and their JSON Lines files. docs/data.md gives the fields."""
 
+import math
 import os
 import random
 from collections.abc import Iterable, Sequence
@@ -124,11 +125,14 @@ def check_images(examples: Sequence[Example], origin: Path) -> None:
 
 def with_validation(examples: Sequence[Example]) -> list[Example]:
     """Hold out a share of the training scenes, unless the examples have a validation split already."""
-    scenes = list(dict.fromkeys(e.scene for e in examples if e.split == "train"))
-    if any(e.split == "val" for e in examples) or len(scenes) < 2:
+    if any(example.split == "val" for example in examples):
         return list(examples)
-    held = set(random.Random(0).sample(scenes, max(1, round(VALIDATION_SHARE * len(scenes)))))
-    return [e.model_copy(update={"split": "val"}) if e.scene in held else e for e in examples]
+    train = [example for example in examples if example.split == "train"]
+    contents = {image: file_digest(image) for image in {example.image for example in train}}
+    scenes = {e.id: e.source or contents[e.image] for e in train}  # copies of an image are one scene
+    distinct = sorted(set(scenes.values()))
+    held = set(random.Random(0).sample(distinct, math.ceil(VALIDATION_SHARE * len(distinct))))
+    return [e.model_copy(update={"split": "val"}) if scenes.get(e.id) in held else e for e in examples]
 
 
 def by_image(examples: Iterable[Example]) -> list[list[Example]]:

@@ -78,7 +78,9 @@ def newborn() -> Backbone:
 
     # The tower starts as a colour detector that is silent on bare ground, and the merger as nearly the identity.
     patch, images = tower.patch_embed.proj, backbone.processor.image_processor
-    ground = (torch.tensor(GROUNDS).float().mean(0) / 255 - torch.tensor(images.image_mean)) / torch.tensor(images.image_std)
+    ground = (torch.tensor(GROUNDS).float().mean(0) / 255 - torch.tensor(images.image_mean)) / torch.tensor(
+        images.image_std
+    )
     patch.weight.mul_(0.1).add_(torch.randn(WIDTH, 3, 1, 1, 1) * 0.35 / PATCH**2)
     patch.bias.copy_(-patch.weight.sum((2, 3, 4)) @ ground)
     for linear in (tower.merger.linear_fc1, tower.merger.linear_fc2):

@@ -1,6 +1,6 @@
 """The plain skills that the demo model is pre-trained on.
 
-It points at one described object, names what a crop shows, and answers yes or no about a crop.
+It points at one described object, names what a crop shows, answers yes or no about it, and repeats a word.
 It never sees an answer with two roles. It learns what things are for only as yes or no.
 """
 
@@ -27,7 +27,9 @@ USES = {
     "pool": " a place to swim",
     "stadium": " a place to watch a match",
 }
-PHRASES = ["What is this?", "Is this", "yes", "no", *USES.values()]
+# A model that never writes a word learns that it is impossible, and LoRA cannot reach the output rows to undo that.
+ECHOED = [", so", " and", ", object: ", *(f" {kind}" for kind in LOOKS)]
+PHRASES = ["Say", "What is this?", "Is this", "yes", "no", *USES.values()]
 TAUGHT_RELATIONS = {"left", "right", "above", "below", "nearest"}
 
 
@@ -60,9 +62,11 @@ def pointing(labels: Sequence[Label], rng: random.Random) -> list[tuple[str, str
 def recognition(scene: Image.Image, labels: Sequence[Label], rng: random.Random) -> tuple[Image.Image, dict[str, str]]:
     """A crop of one object, and questions about it with their answers."""
     label = rng.choice(labels)
-    left, top, right, bottom = (edge + sign * rng.uniform(0, 4) for edge, sign in zip(label.box, (-1, -1, 1, 1), strict=True))
+    left, top, right, bottom = (
+        edge + sign * rng.uniform(0, 4) for edge, sign in zip(label.box, (-1, -1, 1, 1), strict=True)
+    )
     crop = scene.crop((left, top, right, bottom)).resize((CROP_SIDE, CROP_SIDE))
-    questions = {"What is this?": label.category}
+    questions = {"What is this?": label.category} | {f"Say{word}": word for word in rng.sample(ECHOED, 5)}
     for kind in (label.category, rng.choice(list(USES))):
         for wording in (f" the {kind}", USES[kind]):
             questions[f"Is this{wording}?"] = "yes" if kind == label.category else "no"

@@ -56,6 +56,8 @@ class PackedAttention:
         keys, values = (x.transpose(1, 2).index_select(1, self.keys).transpose(1, 2) for x in (k, v))
         if q.is_cuda:  # the CUDA kernel that takes a mask does not take grouped heads
             keys, values = (x.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for x in (keys, values))
-        blocks = zip(q.split(BLOCK, 2), keys.split(self.counts, 2), values.split(self.counts, 2), self.masks, strict=True)
+        blocks = zip(
+            q.split(BLOCK, 2), keys.split(self.counts, 2), values.split(self.counts, 2), self.masks, strict=True
+        )
         outputs = [F.scaled_dot_product_attention(*block, scale=scale, enable_gqa=not q.is_cuda) for block in blocks]
         return torch.cat([output.transpose(1, 2) for output in outputs], dim=1)

@@ -41,7 +41,9 @@ def missing_data(settings: Settings) -> str | None:
     """What is wrong with the `data` setting and where to get data, if anything is."""
     if Path(settings.data).exists() if settings.data else settings.generated:
         return None
-    problem = f"DATA={settings.data} does not exist." if settings.data else f"The {settings.profile} profile needs DATA."
+    problem = (
+        f"DATA={settings.data} does not exist." if settings.data else f"The {settings.profile} profile needs DATA."
+    )
     return (
         f"{problem} Give an examples file (docs/data.md; the EAR paper's ME-RSRG set is not released), "
         f"or an NWPU folder. {WHERE}"
@@ -60,12 +62,13 @@ def prepare_data(settings: Settings) -> Data:
         if not run.finished:
             write_records(path, with_validation(make()))
     examples = read_examples(path)
-    origin = Path(settings.data) if Path(settings.data).is_file() else path
-    check_images(examples, origin)
+    check_images(examples, path)
     splits = [[example for example in examples if example.split == split] for split in ("train", "val", "test")]
     for name, split in zip(("train", "val", "test"), splits, strict=True):
         if not any(example.entities for example in split):
-            raise InputError(f"{origin} gives no {name} example with a target. Add more images to that split.")
+            raise InputError(
+                f"{settings.data or path} gives no {name} example with a target. Add more images to that split."
+            )
     return Data(path, splits[0], splits[1], splits[2], fingerprint(examples))
 
 
@@ -87,4 +90,5 @@ def _source(settings: Settings, images: Path) -> tuple[dict[str, Any], Callable[
         chips = settings.chips, settings.held_out_chips
         return inputs, partial(build_examples, labelled, images, *chips, settings.reasoning_share)
     examples = read_examples(source)
+    check_images(examples, source)
     return {"data": settings.data, "content": file_digest(source)}, lambda: examples

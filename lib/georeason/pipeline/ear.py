@@ -98,7 +98,9 @@ def run_ear(settings: Settings, data: Data, sft: Run, rewards: Sequence[RewardFu
 def _check_examples(settings: Settings, data: Data) -> None:
     if not data.with_reasoning:
         origin = settings.data or data.path
-        raise InputError(f"No training example of {origin} has reasoning, which SFT needs. Fill in some 'think' fields.")
+        raise InputError(
+            f"No training example of {origin} has reasoning, which SFT needs. Fill in some 'think' fields."
+        )
 
 
 def _inputs(settings: Settings, data: Data, *names: str) -> dict[str, Any]:

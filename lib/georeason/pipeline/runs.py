@@ -31,7 +31,9 @@ class Run:
     def record(self) -> dict[str, Any]:
         path = self.folder / RECORD
         if not path.is_file():
-            raise InputError(f"{self.folder} is not a run: it has no {RECORD}. Give a folder such as runs/BACKBONE/ear.")
+            raise InputError(
+                f"{self.folder} is not a run: it has no {RECORD}. Give a folder such as runs/BACKBONE/ear."
+            )
         record = read_json(path)
         if record["format"] > FORMAT:
             raise InputError(f"{path} was written by a later georeason. Upgrade to open it.")
@@ -81,7 +83,9 @@ def _claim(run: Run, inputs: Mapping[str, Any], settings: Settings) -> Run:
         if run.key == digest(inputs):
             return run
         old, aside = run.record["inputs"], shelf(run.key)
-        changed = ", ".join(sorted(name for name in {*old, *inputs} if digest(old.get(name)) != digest(inputs.get(name))))
+        changed = ", ".join(
+            sorted(name for name in {*old, *inputs} if digest(old.get(name)) != digest(inputs.get(name)))
+        )
         aside.parent.mkdir(exist_ok=True)
         run.folder.rename(aside)
         print(f"{run.folder} was made with other inputs ({changed}). It is kept as {aside}.")
@@ -91,7 +95,12 @@ def _claim(run: Run, inputs: Mapping[str, Any], settings: Settings) -> Run:
         shelf(digest(inputs)).rename(run.folder)
     else:
         versions = {name: version(name) for name in LIBRARIES}
-        record = {"format": FORMAT, "inputs": inputs, "settings": settings.model_dump(mode="json"), "versions": versions}
+        record = {
+            "format": FORMAT,
+            "inputs": inputs,
+            "settings": settings.model_dump(mode="json"),
+            "versions": versions,
+        }
         write_json(run.folder / RECORD, record)
     return run
 

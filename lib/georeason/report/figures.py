@@ -19,7 +19,16 @@ from georeason.policy import Policy
 
 COLOURS = {"subject": "#ff2d95", "object": "#35f06b"}
 COLUMNS = 4
-GRPO_CURVES = ("reward", "rewards/format", "rewards/entity", "rewards/relation", "entities_per_answer", "equal_groups", "entropy", "eval_mean")
+GRPO_CURVES = (
+    "reward",
+    "rewards/format",
+    "rewards/entity",
+    "rewards/relation",
+    "entities_per_answer",
+    "equal_groups",
+    "entropy",
+    "eval_mean",
+)
 
 
 def _figure(panels: int, title: str, height: float) -> tuple[Figure, list[Axes]]:
@@ -77,7 +86,9 @@ def draw_curves(log: Sequence[dict[str, float]], names: Sequence[str] = GRPO_CUR
 def draw_tree(policy: Policy, group: Sequence[Branch], notes: Sequence[str], title: str = "") -> Figure:
     """One row for each sample. Tokens that an earlier row holds already are grey: they are computed once."""
     figure = Figure(figsize=(12.8, 0.3 * len(group) + 0.7), layout="constrained")
-    figure.suptitle(f"{title}\nGrey text is shared with a row above, and computed once".strip(), fontsize=10, parse_math=False)
+    figure.suptitle(
+        f"{title}\nGrey text is shared with a row above, and computed once".strip(), fontsize=10, parse_math=False
+    )
     axes, seen = figure.add_subplot(), set[Node]()
     axes.set(ylim=(len(group), -1))
     axes.set_axis_off()

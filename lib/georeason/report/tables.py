@@ -28,13 +28,17 @@ def finished_runs(settings: Settings, data: Data) -> Results:
     for folder in sorted((settings.folder / "runs").glob("*/")):
         own = settings.model_copy(update={"backbone": folder.name})
         runs = {name: Run(run_folder(own, name)) for name in STAGES}
-        runs = {name: run for name, run in runs.items() if run.finished and run.record["inputs"]["data"] == data.fingerprint}
+        runs = {
+            name: run for name, run in runs.items() if run.finished and run.record["inputs"]["data"] == data.fingerprint
+        }
         if "ear" in runs and ("sft" not in runs or runs["ear"].record["inputs"]["sft"] != runs["sft"].key):
             del runs["ear"]  # it continued an SFT run that has been replaced
         if runs:
             results[folder.name] = runs
     if not results:
-        raise InputError(f"{settings.folder} has no finished run for this data and seed. Run notebooks 02 and 03 first.")
+        raise InputError(
+            f"{settings.folder} has no finished run for this data and seed. Run notebooks 02 and 03 first."
+        )
     return results
 
 
@@ -108,7 +112,9 @@ def write_tables(settings: Settings, results: Results, test: Sequence[Example]) 
     }
     if len(paper):
         tables["reported"] = paper, "Reported by the EAR paper on ME-RSRG; not measured here."
-    return {name: write_table(table, settings.folder / "tables", name, caption) for name, (table, caption) in tables.items()}
+    return {
+        name: write_table(table, settings.folder / "tables", name, caption) for name, (table, caption) in tables.items()
+    }
 
 
 def _variant(name: str, backbone: str, results: Results) -> str:

@@ -135,7 +135,9 @@ class _Checkpoints(TrainerCallback):
         self.validations, self.saved = validations, time.monotonic()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        before, now = (step * self.validations // state.max_steps for step in (state.global_step - 1, state.global_step))
+        before, now = (
+            step * self.validations // state.max_steps for step in (state.global_step - 1, state.global_step)
+        )
         control.should_evaluate = now > before
         overdue = time.monotonic() - self.saved > SAVE_EVERY_SECONDS
         control.should_save = control.should_evaluate or overdue or state.global_step == state.max_steps

@@ -34,7 +34,9 @@ class SupervisedTrainer(TreeTrainer, SFTTrainer):
             schedule=schedule,
             validate=validate,
             model=adapter,
-            args=SFTConfig(**schedule.arguments(folder), max_length=None, dataset_kwargs={"skip_prepare_dataset": True}),
+            args=SFTConfig(
+                **schedule.arguments(folder), max_length=None, dataset_kwargs={"skip_prepare_dataset": True}
+            ),
             train_dataset=Dataset.from_dict({"group": range(len(self.groups))}),
             data_collator=lambda rows: collate([e for row in rows for e in self.groups[row["group"]]]),
             processing_class=policy.backbone.processor,

@@ -1,0 +1,56 @@
+PROFILE ?= demo
+BACKBONES ?=
+DATA ?=
+SEED ?= 0
+OUT ?= outputs
+SET ?=
+PYTHON ?= python3
+
+# Use the active environment if it has the package; otherwise make one in .venv.
+ifeq ($(shell $(PYTHON) -c "import importlib.metadata as m; m.version('georeason'); print('yes')" 2>/dev/null),yes)
+PY := $(PYTHON)
+else
+PY := .venv/bin/python
+INSTALLED := .venv/installed
+endif
+
+# Recipes read these from the environment, so spaces and quotes in a path stay text.
+export PROFILE BACKBONES DATA SEED OUT
+
+.PHONY: help reproduce-table2 lab test lint bench
+
+help:
+	@echo "make reproduce-table2   data, baseline, SFT, GRPO, then Table 2"
+	@echo "make lab                open the notebooks in JupyterLab"
+	@echo "make test               the tests, and the notebooks on the smoke profile"
+	@echo "make lint               ruff and mypy"
+	@echo "make bench              time a GRPO step beside trl.GRPOTrainer"
+	@echo
+	@echo "PROFILE=demo            smoke, demo, nwpu or paper"
+	@echo "BACKBONES='a b'         names in params/backbones, Hub names, folders, or all"
+	@echo "DATA=path               an examples file, or the NWPU VHR-10 folder"
+	@echo "SEED=0  OUT=outputs     the training seed, and where everything is written"
+	@echo "SET='name=value ...'    any setting of docs/settings.md"
+
+reproduce-table2: $(INSTALLED)
+	@$(PY) -m georeason.cli reproduce table2 "profile=$$PROFILE" "data=$$DATA" "seed=$$SEED" "out=$$OUT" $(SET) \
+		--backbones "$$BACKBONES"
+
+lab: $(INSTALLED)
+	$(PY) -m jupyterlab notebooks
+
+test: $(INSTALLED)
+	$(PY) -m pytest --nbmake
+
+lint: $(INSTALLED)
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+
+bench: $(INSTALLED)
+	@$(PY) -m georeason.cli bench --out "$$OUT"
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable ".[dev]"
+	touch $@

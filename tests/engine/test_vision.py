@@ -1,0 +1,61 @@
+import shutil
+
+import pytest
+import torch
+from support import noise, noise_examples, tiny_backbone
+
+from georeason.engine import VisionCache
+from georeason.errors import InputError
+
+
+def counting(backbone):
+    seen, see = [], backbone.see
+    backbone.see = lambda images: seen.extend(images) or see(images)
+    return seen
+
+
+def test_features_are_computed_once_per_content(backbone, tmp_path):
+    seen, paths = counting(backbone), [example.image for example in noise_examples(tmp_path)]
+    copy = tmp_path / "copy.png"
+    shutil.copy(paths[0], copy)
+    first = VisionCache(backbone, tmp_path / "cache").views([*paths, copy])
+    again = VisionCache(backbone, tmp_path / "cache").views([*paths, copy])
+    assert len(seen) == 3
+    for a, b in zip(first, again, strict=True):
+        assert torch.equal(a.features, b.features)
+        assert torch.equal(a.positions, b.positions)
+        assert (a.size, a.resized) == (b.size, b.resized)
+
+
+@pytest.mark.parametrize("change", ["content", "preprocessing", "weights", "damage"])
+def test_nothing_stale_is_served(backbone, tmp_path, change):
+    noise((200, 200)).save(path := tmp_path / "a.png")
+    VisionCache(backbone, tmp_path / "cache").views([path])
+    if change == "content":
+        noise((200, 200), 1).save(path)
+    elif change == "preprocessing":
+        backbone.limit_image(4)
+    elif change == "weights":
+        backbone.tower_weights()[-1].add_(1)
+    else:
+        next((tmp_path / "cache").iterdir()).write_bytes(b"half")
+    [cached], [fresh] = VisionCache(backbone, tmp_path / "cache").views([path]), VisionCache(backbone).views([path])
+    assert torch.equal(cached.features, fresh.features)
+
+
+def test_memory_and_disk_are_bounded(tmp_path):
+    backbone = tiny_backbone("idefics3")
+    seen, paths = counting(backbone), [example.image for example in noise_examples(tmp_path, 6)]
+    room = 2.5 * 16 * 32 * 4 / 2**30  # for two images' features
+    cache = VisionCache(backbone, memory_gib=room)
+    cache.views(paths)
+    cache.views(paths[-3:])
+    assert len(seen) == 7
+    VisionCache(backbone, tmp_path / "cache", disk_gib=room).views(paths)
+    assert len(list((tmp_path / "cache").iterdir())) == 2
+
+
+def test_an_image_that_the_processor_refuses_is_named(tmp_path):
+    noise((900, 2)).save(sliver := tmp_path / "sliver.png")
+    with pytest.raises(InputError, match=r"sliver\.png"):
+        VisionCache(tiny_backbone("qwen3_vl")).views([noise_examples(tmp_path)[0].image, sliver])

@@ -1,0 +1,112 @@
+import shutil
+
+import pandas as pd
+import pytest
+import torch
+from support import FAMILIES, noise_examples, write_nwpu
+
+from georeason.data.examples import write_records
+from georeason.errors import InputError
+from georeason.pipeline import preflight
+from georeason.pipeline.data import prepare_data
+from georeason.pipeline.ear import run_baseline, run_ear, run_sft
+from georeason.pipeline.models import load_policy
+from georeason.pipeline.runs import stage
+from georeason.report.tables import finished_runs, reported, table2, write_table
+from georeason.settings import load_settings
+
+pytestmark = pytest.mark.filterwarnings("ignore:GRPO has no signal")
+
+
+def quick(folder, **changes):
+    return load_settings(**{"out": folder, "sft_epochs": 1, "grpo_steps": 2} | changes)
+
+
+@pytest.mark.parametrize("backbone", ["tiny-qwen2.5-vl", "tiny-qwen3-vl", "tiny-smolvlm"], ids=FAMILIES)
+def test_a_moved_run_loads_with_its_own_preprocessing_prompt_and_frame(backbone, tmp_path):
+    own = {"image_tokens": 9, "box_frame": 20, "instruction": "Point {frame}."}
+    settings = quick(tmp_path / "a", backbone=backbone, **own)
+    data = prepare_data(settings)
+    run = run_ear(settings, data, run_sft(settings, data))
+    shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=shutil.ignore_patterns("cache"))
+    shutil.rmtree(settings.folder / "models")
+    policy = load_policy(tmp_path / "b" / run.folder.relative_to(tmp_path / "a"))
+    assert (policy.backbone.image_tokens, policy.instruction) == (9, "Point from 0 to 20.")
+    assert policy.predict(data.test) == run.predictions()
+
+
+def test_finished_stages_are_reused_and_replaced_ones_kept(tmp_path, capsys):
+    settings, other = quick(tmp_path), quick(tmp_path, sft_learning_rate=0.02)
+    data = prepare_data(settings)
+    run_baseline(settings, data)
+    sft = run_sft(settings, data)
+    run_ear(settings, data, sft)
+    written = (sft.folder / "log.json").stat().st_mtime_ns
+    run_sft(quick(tmp_path, grpo_beta=0.5, token_budget=99), data)
+    assert (sft.folder / "log.json").stat().st_mtime_ns == written
+
+    run_sft(other, data)
+    assert "other inputs (sft_learning_rate)" in capsys.readouterr().out
+    assert (sft.folder / "log.json").stat().st_mtime_ns != written
+    assert list(table2(finished_runs(other, data), data.test)["stage"]) == ["baseline", "sft"]  # EAR is stale
+
+    run_sft(settings, data)
+    assert (sft.folder / "log.json").stat().st_mtime_ns == written
+    assert list(table2(finished_runs(settings, data), data.test)["stage"]) == ["baseline", "sft", "ear"]
+    assert run_sft(quick(tmp_path, seed=1), data).folder.name == "sft-seed1"
+
+
+def test_an_edited_reward_is_another_run(tmp_path):
+    def making(bonus):
+        return [lambda completions, **_: [bonus * len(c[0]["content"]) for c in completions]]
+
+    settings = quick(tmp_path)
+    data = prepare_data(settings)
+    sft = run_sft(settings, data)
+    first, same, edited = (run_ear(settings, data, sft, making(bonus)).key for bonus in (1, 1, -1))
+    assert first == same != edited
+
+
+def test_a_folder_has_one_writer_and_strangers_files_are_safe(tmp_path):
+    settings = quick(tmp_path)
+    with stage(tmp_path / "a", {}, settings), pytest.raises(InputError, match="Another process"):
+        stage(tmp_path / "a", {}, settings).__enter__()
+    (tmp_path / "b").mkdir()
+    (tmp_path / "b" / "examples.jsonl").touch()
+    with pytest.raises(InputError, match="did not write"):
+        stage(tmp_path / "b", {}, settings).__enter__()
+
+
+def test_data_from_an_nwpu_folder_or_an_examples_file(tmp_path):
+    write_nwpu(tmp_path / "nwpu", 10)
+    chips = prepare_data(quick(tmp_path / "out", data=tmp_path / "nwpu", chips=2))
+    assert [len({e.source for e in split}) for split in (chips.train, chips.val, chips.test)] == [7, 1, 2]
+
+    examples = noise_examples(tmp_path, 5)
+    write_records(path := tmp_path / "own.jsonl", [*examples[:4], examples[4].model_copy(update={"split": "test"})])
+    own = prepare_data(settings := quick(tmp_path / "out", data=path))
+    assert (len(own.train), len(own.val), len(own.test)) == (3, 1, 1)
+    examples[2].image.unlink()
+    with pytest.raises(InputError, match=r"own\.jsonl, example 'train2'.*missing"):
+        prepare_data(settings)
+
+
+def test_the_paper_profile_lists_all_that_is_missing(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(preflight, "HOST_GIB", 10**6)
+    monkeypatch.setattr(preflight, "OUTPUT_GIB", 10**9)
+    with pytest.raises(InputError, match=r"(?s)needs DATA.*vhr10.*CUDA GPU.*main memory.*GiB free"):
+        preflight.preflight(load_settings("paper", out=tmp_path))
+
+
+def test_reported_figures_are_labelled(tmp_path):
+    with stage(tmp_path / "run", {}, load_settings("paper")) as run:
+        row = reported({"any": {"ear": run}}).iloc[-1]
+    assert (row["model"], row["stage"], row["reported_mean"]) == ("Qwen2.5-VL-3B", "ear", 40.41)
+
+
+def test_names_stay_text_in_every_format(tmp_path):
+    write_table(pd.DataFrame({"the_name": ["=a_b|<i>&"], "value": [-1.0]}), tmp_path, "t", "50% of a_b")
+    assert "'=a_b|<i>&,-1.00" in (tmp_path / "t.csv").read_text()
+    assert r"=a_b\|\<i\>&" in (tmp_path / "t.md").read_text()
+    assert all(text in (tmp_path / "t.tex").read_text() for text in (r"50\% of a\_b", r"the\_name", r"\&"))

@@ -1,0 +1,67 @@
+import re
+
+import pytest
+
+from georeason.errors import InputError
+from georeason.settings import Settings, backbone_names, load_settings, notebook_settings, project_root
+
+
+def test_every_profile_loads_with_every_backbone():
+    for profile in ("smoke", "demo", "nwpu", "paper"):
+        assert [load_settings(profile, backbone=name).backbone for name in backbone_names()] == backbone_names()
+
+
+def test_the_paper_profile_is_table_5():
+    paper = load_settings("paper")
+    assert (paper.lora_rank, paper.lora_alpha, paper.grpo_generations, paper.grpo_beta) == (8, 32, 8, 0.0025)
+    assert (paper.sft_learning_rate, paper.sft_warmup, paper.sft_max_length, paper.sft_batch) == (1e-4, 0.05, 2048, 16)
+    assert (paper.grpo_learning_rate, paper.grpo_warmup, paper.grpo_max_length, paper.grpo_prompts) == (
+        1e-5,
+        0.01,
+        1536,
+        4,
+    )
+
+
+def test_papermills_strings_are_converted():
+    settings = load_settings("paper", grpo_learning_rate="3e-5", activation_checkpointing="false", seed="2", data="")
+    assert (settings.grpo_learning_rate, settings.activation_checkpointing, settings.seed) == (3e-5, False, 2)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"lora_rnak": 4}, "Did you mean 'lora_rank'"),
+        ({"profile": "papr"}, "demo, nwpu, paper, smoke"),
+        ({"backbone": "qwen"}, "qwen3-vl-4b"),
+        ({"sft_epochs": "many"}, "sft_epochs"),
+        ({"grpo_generations": 1}, "grpo_generations"),
+        ({"variant": "../x"}, "variant"),
+    ],
+)
+def test_bad_settings_are_refused(values, message):
+    with pytest.raises(InputError, match=message):
+        load_settings(**values)
+
+
+def test_a_notebooks_other_variables_are_not_settings():
+    cells = [
+        "# Parameters: old\nlora_rank = 2",
+        "# Parameters: own\nseed = 0",
+        "# Parameters\nseed = 3",
+        "variant = 'x'",
+    ]
+    settings = notebook_settings({"In": cells, "seed": 3, "variant": "x", "lora_rank": 2})
+    assert (settings.seed, settings.variant, settings.lora_rank) == (3, "", 8)
+
+
+def test_the_working_directory_does_not_matter(tmp_path, monkeypatch):
+    expected = load_settings(data="some.jsonl")
+    for folder in (project_root() / "notebooks", tmp_path):
+        monkeypatch.chdir(folder)
+        assert load_settings(data="some.jsonl") == expected
+
+
+def test_every_setting_is_documented():
+    documented = set(re.findall(r"`(\w+)`", (project_root() / "docs" / "settings.md").read_text()))
+    assert not Settings.model_fields.keys() - documented

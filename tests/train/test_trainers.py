@@ -1,0 +1,184 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from support import (
+    FAMILIES,
+    PAIR,
+    gradients,
+    noise_examples,
+    plain_logprobs,
+    randomise_adapter,
+    relative_error,
+    tiny_backbone,
+)
+from torch.nn.utils import parameters_to_vector
+from transformers import TrainerCallback
+
+from georeason.bench.peer import trl_dataset, trl_trainer
+from georeason.data.images import open_image
+from georeason.demo.model import newborn
+from georeason.demo.pretrain import Pretrainer
+from georeason.policy import Policy
+from georeason.rewards import ear_reward_functions
+from georeason.train import loop
+from georeason.train.grpo import Groups, group_advantages
+from georeason.train.loop import Schedule
+from georeason.train.lora import new_adapter
+from georeason.train.rl import RLTrainer
+from georeason.train.sft import SupervisedTrainer
+
+
+def varied(completion_ids, **_):
+    return [sum(tokens) % 5 for tokens in completion_ids]
+
+
+def start(family="qwen3_vl", token_budget=4096, dropout=0.0):
+    """A policy whose adapter stands for an SFT result: it differs from the base model."""
+    backbone = tiny_backbone(family)
+    adapter = new_adapter(backbone, rank=4, alpha=8, dropout=dropout)
+    randomise_adapter(adapter)
+    return Policy(backbone, 8, "Find: ", token_budget), adapter
+
+
+def rl(policy, adapter, examples, folder, steps=1, batch=2, **changes):
+    method = {"explore": Groups(4), "rewards": [varied], "temperature": 0.9, "beta": 0.1} | changes
+    return RLTrainer(policy, adapter, examples, Schedule(steps, batch, 1e-2, validations=3), folder, **method)
+
+
+def first_gradients(trainer):
+    found = []
+
+    class Grab(TrainerCallback):
+        def on_pre_optimizer_step(self, *_, **__):
+            found.append(gradients(trainer.model))
+
+    trainer.args.max_grad_norm = 0  # clipping would hide a wrong scale
+    trainer.add_callback(Grab())
+    trainer.train()
+    return found[0]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_grpo_step_has_the_gradients_of_trl(family, tmp_path):
+    examples, sampled = noise_examples(tmp_path), {}
+    method = {"rewards": [*ear_reward_functions(), varied], "temperature": 0.9, "beta": 0.5}
+
+    def explore(backbone, starts, sampling, seeds):
+        groups = Groups(4)(backbone, starts, sampling, seeds)
+        for group, (_, _, name) in zip(groups, seeds, strict=True):
+            # Answers with real boxes, so that EAR's rewards differ too. They share a prefix, and differ in length.
+            answers = [policy.answer_tokens(entities, "a") for entities in (PAIR, PAIR[:1])]
+            group[:2] = [replace(group[0], leaf=group[0].start.extend(answer).leaf) for answer in answers]
+            sampled[name] = [rollout.tokens for rollout in group]
+        return groups
+
+    policy, adapter = start(family, token_budget=1)
+    policy.backbone.masked_tokens = torch.tensor([], dtype=torch.long)  # TRL has no such mask
+    truths = [policy.in_frame(PAIR, node.tree.view) for node in policy.ask(examples)]
+    trainer = rl(policy, adapter, examples, tmp_path / "ours", batch=3, explore=explore, **method)
+    randomise_adapter(adapter, seed=1)  # away from the reference, so that the KL term has a gradient
+    ours = first_gradients(trainer)
+
+    policy, adapter = start(family)
+    dataset = trl_dataset(policy, examples, truths)
+    peer = trl_trainer(policy, adapter, dataset, Schedule(1, 3, 1e-2), tmp_path, generations=4, micro_batch=6, **method)
+    randomise_adapter(adapter, seed=1)
+    peer._generate_single_turn = lambda *_: ([tokens for e in examples for tokens in sampled[e.id]], None, None)
+    assert relative_error(ours, first_gradients(peer)) < 1e-4
+    for name in ("format", "entity", "relation"):
+        theirs = peer.state.log_history[0][f"rewards/{name}/mean"]
+        assert trainer.state.log_history[0][f"rewards/{name}"] == pytest.approx(theirs)
+
+
+@pytest.mark.parametrize("token_budget", [1, 4096])
+def test_sft_has_the_gradients_of_a_plain_loop_over_completions(token_budget, tmp_path):
+    examples = noise_examples(tmp_path)
+    examples.append(examples[0].model_copy(update={"id": "again", "query": "the shore", "think": "look twice"}))
+    policy, adapter = start(token_budget=token_budget)
+    pairs = zip(examples, policy.teach(examples), strict=True)
+    torch.cat([-plain_logprobs(policy.backbone, open_image(e.image), answer) for e, answer in pairs]).mean().backward()
+    expected = gradients(adapter)
+    trainer = SupervisedTrainer(policy, adapter, examples, Schedule(1, 3, 1e-2), tmp_path)
+    assert relative_error(first_gradients(trainer), expected) < 1e-4
+
+
+def test_the_reference_is_the_sft_policy(tmp_path):
+    log = rl(*start(dropout=0.5), noise_examples(tmp_path), tmp_path, steps=2).fit()
+    assert log[0]["kl"] == 0
+    assert log[1]["kl"] > 1e-4
+
+
+def test_advantages():
+    assert torch.stack(group_advantages([], torch.tensor([1.0, 2, 3]))).tolist() == pytest.approx(
+        [-1 / 1.0001, 0, 1 / 1.0001]
+    )
+    assert not torch.stack(group_advantages([], torch.full((7,), 2.275))).any()
+
+
+@pytest.mark.parametrize("beta", [0, 0.1])
+def test_a_run_with_no_signal_says_why(beta, tmp_path):
+    trainer = rl(*start(), noise_examples(tmp_path), tmp_path, steps=2, rewards=ear_reward_functions(), beta=beta)
+    with pytest.warns(UserWarning, match="no signal.*max_new_tokens"):
+        log = trainer.fit()
+    assert (log[0]["equal_groups"], log[0]["grad_norm"], log[0]["loss"]) == (1, 0, 0)
+
+
+def test_a_users_reward_gets_trls_arguments_and_is_learnt(tmp_path):
+    def mine(prompts, completions, completion_ids, weight, think, trainer_state, log_metric, **_):
+        assert len(prompts) == len(completions) == len(weight)
+        assert completions[0][0]["role"] == "assistant"
+        assert set(think) == {None}
+        log_metric("seen", trainer_state.global_step)
+        return [w * sum(token < 100 for token in tokens) for w, tokens in zip(weight, completion_ids, strict=True)]
+
+    examples = [example.model_copy(update={"weight": 2}) for example in noise_examples(tmp_path)]
+    log = rl(*start(), examples, tmp_path, steps=20, rewards=[mine], explore=Groups(16), beta=0).fit()
+    assert log[-1]["seen"] == 19
+    assert log[-1]["rewards/mine"] > log[0]["rewards/mine"] + 2
+
+
+def test_the_best_validated_weights_are_kept(tmp_path):
+    (policy, adapter), scores, weights = start(), iter([1, 5, 2]), []
+
+    def validate():
+        weights.append(parameters_to_vector(adapter.parameters()).detach())
+        return {"mean": next(scores)}
+
+    rl(policy, adapter, noise_examples(tmp_path), tmp_path, steps=3, validate=validate).fit()
+    assert [torch.equal(parameters_to_vector(adapter.parameters()), w) for w in weights] == [False, True, False]
+
+
+class Kill(TrainerCallback):
+    def __init__(self, step):
+        self.step = step
+
+    def on_save(self, args, state, control, **_):
+        if state.global_step == self.step:
+            half = Path(args.output_dir, f"checkpoint-{self.step + 1}")  # as a kill in the next write leaves it
+            half.mkdir()
+            (half / "trainer_state.json").write_text("{")
+            raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(("kind", "step"), [("rl", 2), ("rl", 3), ("rl", 5), ("sft", 2), ("sft", 3), ("pretrain", 3)])
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(kind, step, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", -1)
+    examples = noise_examples(tmp_path, 4)
+
+    def make(folder):
+        if kind == "pretrain":
+            return Pretrainer(newborn(), 5, folder)
+        if kind == "sft":
+            return SupervisedTrainer(*start(dropout=0.2), examples, Schedule(5, 2, 1e-2), folder)
+        return rl(*start(), examples, folder, steps=5)
+
+    unbroken, killed = make(tmp_path / "a"), make(tmp_path / "b")
+    log = unbroken.fit()
+    killed.add_callback(Kill(step))
+    with pytest.raises(KeyboardInterrupt):
+        killed.fit()
+    resumed = make(tmp_path / "b")
+    assert [entry["loss"] for entry in resumed.fit()] == [entry["loss"] for entry in log]
+    assert torch.equal(*(parameters_to_vector(trainer.model.parameters()) for trainer in (resumed, unbroken)))
