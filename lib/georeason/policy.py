@@ -83,7 +83,7 @@ class Policy:
         ordered = [example for group in by_image(examples) for example in group]
         # Without gradients a token needs a small part of the memory that it needs in training.
         rows = min(MAX_ROWS, max(1, 8 * self.token_budget // (self.backbone.image_tokens + self.max_new_tokens)))
-        progress, found = Progress("Predicting", len(ordered)), {}
+        progress, found = Progress("Predicting", len(ordered)), dict[str, Prediction]()
         for first in range(0, len(ordered), rows):
             batch = ordered[first : first + rows]
             rollouts = grow(self.backbone, self.ask(batch), Sampling(self.max_new_tokens))

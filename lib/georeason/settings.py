@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import yaml
 from pydantic import (
@@ -50,6 +50,7 @@ class Settings(BaseModel):
     gpu_gib: NonNegativeFloat = 0
     pretrain_steps: PositiveInt = 1
     image_tokens: PositiveInt = 841
+    location_tokens: bool = False
     box_frame: PositiveInt | None = None
     instruction: str = ""
     max_new_tokens: PositiveInt = 512
@@ -57,6 +58,7 @@ class Settings(BaseModel):
     activation_checkpointing: bool = False
     lora_rank: PositiveInt = 8
     lora_alpha: PositiveFloat = 32
+    optimizer: Literal["adamw", "muon"] = "adamw"
     weight_decay: NonNegativeFloat = 0.1
 
     sft_epochs: PositiveFloat = 3

@@ -1,5 +1,4 @@
 # A small Qwen3-VL, pre-trained on the spot and kept in OUT/PROFILE/models.
 checkpoint: demo
-pretrain_steps: 900
+pretrain_steps: 1000
 image_tokens: 64
-box_frame: 31

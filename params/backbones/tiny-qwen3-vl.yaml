@@ -1,4 +1,3 @@
 # Random weights, for tests.
 checkpoint: "random:qwen3_vl"
 image_tokens: 16
-box_frame: 31

@@ -1,4 +1,3 @@
 # Random weights, for tests.
 checkpoint: "random:idefics3"
 image_tokens: 16
-box_frame: 31

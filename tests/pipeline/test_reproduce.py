@@ -1,6 +1,5 @@
 """The whole job, as a user starts it."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -42,9 +41,9 @@ def test_make_survives_a_kill_and_writes_table_2(tmp_path):
     assert list(table) == ["backbone", "stage", "sub", "obj", "mean", "ci_low", "ci_high", "n"]
     assert list(table["stage"]) == ["baseline", "sft", "ear"]
     assert "image_blind" in set(pd.read_csv(out / "smoke" / "tables" / "controls.csv")["variant"])
-    assert {"03_ear_grpo.ipynb", "run.json", "log.json", "predictions.jsonl", "adapter"} <= set(
-        os.listdir(runs / "ear")
-    )
+    assert {"03_ear_grpo.ipynb", "run.json", "log.json", "predictions.jsonl", "adapter"} <= {
+        path.name for path in (runs / "ear").iterdir()
+    }
     assert len(list((out / "smoke" / "figures").glob("*.png"))) == 3
 
 

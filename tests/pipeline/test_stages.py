@@ -24,14 +24,14 @@ def quick(folder, **changes):
 
 @pytest.mark.parametrize("backbone", ["tiny-qwen2.5-vl", "tiny-qwen3-vl", "tiny-smolvlm"], ids=FAMILIES)
 def test_a_moved_run_loads_with_its_own_preprocessing_prompt_and_frame(backbone, tmp_path):
-    own = {"image_tokens": 9, "box_frame": 20, "instruction": "Point {frame}."}
+    own = {"image_tokens": 9, "instruction": "Point {frame}."}
     settings = quick(tmp_path / "a", backbone=backbone, **own)
     data = prepare_data(settings)
     run = run_ear(settings, data, run_sft(settings, data))
     shutil.copytree(tmp_path / "a", tmp_path / "b", ignore=shutil.ignore_patterns("cache"))
     shutil.rmtree(settings.folder / "models")
     policy = load_policy(tmp_path / "b" / run.folder.relative_to(tmp_path / "a"))
-    assert (policy.backbone.image_tokens, policy.instruction) == (9, "Point from 0 to 20.")
+    assert (policy.backbone.image_tokens, policy.instruction) == (9, "Point from 0 to 31.")
     assert policy.predict(data.test) == run.predictions()
 
 

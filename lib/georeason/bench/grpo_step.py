@@ -112,8 +112,8 @@ def _work(side: str, examples: list[Example], folder: Path, pipe: Connection) ->
     else:
         suppress = [*backbone.masked_tokens.tolist(), *backbone.stop_tokens]
         dataset = trl_dataset(policy, examples, [[]] * len(examples))
-        sizes = {"generations": GENERATIONS, "micro_batch": PEER_MICRO_BATCH[device]}
-        trainer = trl_trainer(policy, adapter, dataset, schedule, folder, suppress=suppress, **method, **sizes)
+        method |= {"generations": GENERATIONS, "micro_batch": PEER_MICRO_BATCH[device]}
+        trainer = trl_trainer(policy, adapter, dataset, schedule, folder, suppress=suppress, **method)
         trainer.remove_callback(PrinterCallback)
     trainer.add_callback(_Turns(pipe))
     trainer.train()

@@ -1,35 +1,28 @@
 """The demo model's vocabulary, shape and starting weights."""
 
-import math
-
 import torch
-from torch import Tensor
 
-from georeason.backbones import Backbone, Frame, wrap
+from georeason.backbones import Backbone, wrap
+from georeason.backbones.locations import FRAME, PIECES, PositionCode
 from georeason.backbones.tiny import random_model
-from georeason.data.expressions import REGIONS, WORDINGS
+from georeason.data.expressions import WORDINGS
 from georeason.data.relations import EXTREMES
 from georeason.data.scenes import GROUNDS, LOOKS, SIDE
 from georeason.demo.skills import PHRASES
 from georeason.policy import INSTRUCTION
 
-BINS = 32
-FRAME = Frame(extent=BINS - 1)
 WIDTH, LAYERS, PATCH = 96, 4, 16
 IMAGE_TOKENS = (SIDE // PATCH) ** 2
-# One token per coordinate, with its punctuation: a box is four tokens.
-COORDINATES = [[form.format(value) for value in range(BINS)] for form in ("[({}", ",{})", ",({}", ",{})]")]
 
 
 def pieces() -> list[str]:
     words = [
         *(f"{space}{kind}" for kind in LOOKS for space in ("", " ")),
-        *(f" {phrase}" for phrases in (*WORDINGS.values(), *REGIONS, EXTREMES) for phrase in phrases),
+        *(f" {phrase}" for phrases in (*WORDINGS.values(), EXTREMES) for phrase in phrases),
         *("the", " the", " a", " an", " two", " and", "s", ", so", "?"),
     ]
-    tags = ["<think>", "</think><answer>subject: ", ", object: ", "</answer>"]
     instruction = INSTRUCTION.replace("{frame}", str(FRAME))
-    return [*(piece for corner in COORDINATES for piece in corner), *words, *PHRASES, *tags, instruction]
+    return [*PIECES, *words, *PHRASES, instruction]
 
 
 def untrained(family: str = "qwen3_vl") -> Backbone:
@@ -37,24 +30,9 @@ def untrained(family: str = "qwen3_vl") -> Backbone:
     return wrap(*random_model(family, pieces()), IMAGE_TOKENS, FRAME)
 
 
-def coordinate_tokens(backbone: Backbone) -> Tensor:
-    """Token ids `[4, BINS]` of x1, y1, x2 and y2."""
-    return torch.tensor([backbone.tokenizer.convert_tokens_to_ids(corner) for corner in COORDINATES])
-
-
-def _waves(values: Tensor) -> Tensor:
-    """A smooth code `[values, 12]` for positions from 0 to 1."""
-    angles = values[:, None] * math.pi * torch.tensor([0.5, 1, 1.5, 2, 3, 5])
-    return torch.cat([angles.sin(), angles.cos()], dim=1)
-
-
 @torch.no_grad()
 def newborn() -> Backbone:
-    """The model before pre-training.
-
-    Patch positions, and the embeddings and output rows of coordinates, start as smooth functions
-    of their value. From noise, the model would spend most of its training learning that 7 is near 8.
-    """
+    """The model before pre-training. Patch positions start in the same code as the location tokens."""
     text = {
         "hidden_size": WIDTH,
         "intermediate_size": 2 * WIDTH,
@@ -88,21 +66,11 @@ def newborn() -> Backbone:
     tower.merger.linear_fc1.bias.fill_(1)
     tower.merger.linear_fc2.bias.fill_(-1)
 
-    axes = torch.randn(2, 12, WIDTH) / math.sqrt(6)
-
-    def grid(across: int) -> Tensor:
-        x, y = _waves((torch.arange(across) + 0.5) / across) @ axes
-        return (x[None] + y[:, None]).flatten(0, 1)
-
-    def smooth(tokens: Tensor, code: Tensor) -> None:
+    position = PositionCode(WIDTH)
+    tower.pos_embed.weight.copy_(0.6 * position.grid(SIDE // PATCH))
+    for tokens, code in position.families(backbone.tokenizer):
         embeddings[tokens] = embeddings[tokens[0]] + 0.25 * code
         backbone.head.weight[tokens] = backbone.head.weight[tokens[0]] + 0.12 * code
-
-    tower.pos_embed.weight.copy_(0.6 * grid(SIDE // PATCH))
-    regions = backbone.tokenizer.convert_tokens_to_ids([f" {name}" for row in REGIONS for name in row])
-    smooth(torch.tensor(regions), grid(len(REGIONS)))
-    for corner, tokens in enumerate(coordinate_tokens(backbone)):
-        smooth(tokens, _waves(torch.linspace(0, 1, BINS)) @ axes[corner % 2])
     for kind in LOOKS:
         first, later = backbone.tokenizer.convert_tokens_to_ids([kind, f" {kind}"])
         embeddings[first] = embeddings[later]

@@ -10,13 +10,13 @@ from torch import Tensor
 from transformers import TrainingArguments
 
 from georeason.backbones import Backbone, View
+from georeason.backbones.locations import BINS, COORDINATES
 from georeason.data.labels import Label
-from georeason.demo.model import BINS, coordinate_tokens
-from georeason.demo.muon import MuonAdamW
 from georeason.demo.skills import pointing, practice_scene, recognition
 from georeason.engine import Branch, Tree, hidden_states
 from georeason.policy import Policy
 from georeason.train.loop import Batch, Schedule, TreeTrainer, collate
+from georeason.train.muon import MuonAdamW
 
 SCENES_PER_STEP, CROPS_PER_STEP = 12, 2
 MUON_LR, ADAM_LR = 0.02, 0.003
@@ -73,6 +73,7 @@ def _soft_targets(backbone: Backbone) -> Tensor:
     """The target distribution for each true token: itself, or for a coordinate a bump over its neighbours."""
     targets, values = torch.eye(backbone.head.out_features), torch.arange(BINS)
     bump = (-((values[:, None] - values) ** 2) / (2 * 0.7**2)).softmax(-1)
-    for tokens in coordinate_tokens(backbone):
+    for pieces in COORDINATES:
+        tokens = torch.tensor(backbone.tokenizer.convert_tokens_to_ids(pieces))
         targets[tokens[:, None], tokens] = bump
     return targets

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from georeason.data.expressions import choose, expression, region
+from georeason.data.expressions import choose, expression, reasoning, region
 from georeason.data.labels import Label
 from georeason.data.relations import facts, nameable
 from georeason.data.scenes import LOOKS, SIDE, draw_scene
@@ -28,7 +28,7 @@ USES = {
     "stadium": " a place to watch a match",
 }
 # A model that never writes a word learns that it is impossible, and LoRA cannot reach the output rows to undo that.
-ECHOED = [", so", " and", ", object: ", *(f" {kind}" for kind in LOOKS)]
+ECHOED = [" and", ", object: "]
 PHRASES = ["Say", "What is this?", "Is this", "yes", "no", *USES.values()]
 TAUGHT_RELATIONS = {"left", "right", "above", "below", "nearest"}
 
@@ -54,9 +54,10 @@ def pointing(labels: Sequence[Label], rng: random.Random) -> list[tuple[str, str
         for fact in facts(labels)
         if fact.relation in TAUGHT_RELATIONS and kinds[fact.objects[0].category] == 1 < kinds[fact.subject.category]
     ]
-    related = [(expression(fact, labels, rng), fact.subject) for fact in choose(plain, 4, rng)]
-    queries = rng.sample(named, min(len(named), 8 - len(related))) + related
-    return [(query, f"{label.category} {region(label.box, (SIDE, SIDE))}", label) for query, label in queries]
+    size = SIDE, SIDE
+    related = [(expression(fact, labels, rng), reasoning(fact, size), fact.subject) for fact in choose(plain, 4, rng)]
+    alone = rng.sample(named, min(len(named), 7 - len(related)))
+    return [(query, f"{label.category} {region(label.box, size)}", label) for query, label in alone] + related
 
 
 def recognition(scene: Image.Image, labels: Sequence[Label], rng: random.Random) -> tuple[Image.Image, dict[str, str]]:
@@ -66,7 +67,7 @@ def recognition(scene: Image.Image, labels: Sequence[Label], rng: random.Random)
         edge + sign * rng.uniform(0, 4) for edge, sign in zip(label.box, (-1, -1, 1, 1), strict=True)
     )
     crop = scene.crop((left, top, right, bottom)).resize((CROP_SIDE, CROP_SIDE))
-    questions = {"What is this?": label.category} | {f"Say{word}": word for word in rng.sample(ECHOED, 5)}
+    questions = {"What is this?": label.category} | {f"Say{word}": word for word in ECHOED}
     for kind in (label.category, rng.choice(list(USES))):
         for wording in (f" the {kind}", USES[kind]):
             questions[f"Is this{wording}?"] = "yes" if kind == label.category else "no"

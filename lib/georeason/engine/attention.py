@@ -12,7 +12,7 @@ from georeason.backbones import Backbone
 from georeason.engine.pack import Pack
 
 NAME = "token_tree"
-BLOCK = 256
+BLOCK = 128
 
 # (layer, queries [1, heads, length, dim], keys, values, scale) -> [1, length, heads, dim]
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]

@@ -4,9 +4,9 @@ In that order a token's descendants follow it without a gap. So one number per t
 descendants end, gives the whole ancestors-only mask: token i sees token j when j <= i < ends[j].
 """
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -35,7 +35,8 @@ def pack(nodes: Sequence[Node]) -> Pack:
         while at != ROOT and at not in chain:
             chain.add(at)
             at = tree.parents[at]
-    common = list(os.path.commonprefix([tree.lead for tree in kept]))
+    alike = takewhile(lambda column: len(set(column)) == 1, zip(*(tree.lead for tree in kept), strict=False))
+    common = [column[0] for column in alike]
     axes = len(nodes[0].tree.view.positions)
 
     def text_positions(values: Sequence[int]) -> Tensor:

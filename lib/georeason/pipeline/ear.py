@@ -41,7 +41,7 @@ def run_baseline(settings: Settings, data: Data) -> Run:
 
 def run_sft(settings: Settings, data: Data) -> Run:
     """A new LoRA adapter, trained on the examples with reasoning."""
-    inputs = _inputs(settings, data, "seed", "weight_decay", "lora_", "sft_")
+    inputs = _inputs(settings, data, "seed", "optimizer", "weight_decay", "lora_", "sft_")
     _check_examples(settings, data)
     with stage(run_folder(settings, "sft"), inputs, settings) as run:
         if not run.finished:
@@ -61,7 +61,7 @@ def run_sft(settings: Settings, data: Data) -> Run:
 
 def run_ear(settings: Settings, data: Data, sft: Run, rewards: Sequence[RewardFunction] | None = None) -> Run:
     """GRPO on all training examples, continuing the SFT adapter. `rewards` replaces EAR's three."""
-    inputs = _inputs(settings, data, "seed", "weight_decay", "grpo_", "reward_")
+    inputs = _inputs(settings, data, "seed", "optimizer", "weight_decay", "grpo_", "reward_")
     inputs |= {"sft": sft.key, "rewards": [_identify(function) for function in rewards or []]}
     weights = EarWeights(
         settings.reward_tags, settings.reward_valid_entity, settings.reward_relation, settings.reward_count_missed
@@ -109,7 +109,9 @@ def _inputs(settings: Settings, data: Data, *names: str) -> dict[str, Any]:
 
 def _schedule(settings: Settings, prefix: str, steps: int, batch_size: int) -> Schedule:
     own = {name: getattr(settings, f"{prefix}_{name}") for name in ("learning_rate", "warmup", "validations")}
-    return Schedule(steps, batch_size, **own, **settings.named("weight_decay", "seed", "activation_checkpointing"))
+    return Schedule(
+        steps, batch_size, **own, **settings.named("optimizer", "weight_decay", "seed", "activation_checkpointing")
+    )
 
 
 def _validate(policy: Policy, data: Data) -> dict[str, float]:

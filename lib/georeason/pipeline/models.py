@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from georeason.backbones import Frame, load_backbone
+from georeason.backbones import Backbone, Frame, load_backbone
+from georeason.backbones.locations import FRAME, add_location_tokens
 from georeason.demo.model import newborn, untrained
 from georeason.demo.pretrain import Pretrainer
 from georeason.errors import InputError
@@ -19,16 +20,12 @@ DEMO, RANDOM = "demo", "random:"  # checkpoints that are made on the spot
 
 def describe_model(settings: Settings) -> dict[str, Any]:
     """All that decides how the base model reads an example. A run stores it, and loading a run uses it."""
-    checkpoint = Path(settings.checkpoint)
-    if settings.checkpoint == DEMO or settings.checkpoint.startswith(RANDOM):
-        checkpoint = _make_model(settings)
-    files = sorted(path for path in checkpoint.glob("*") if path.suffix in (".safetensors", ".bin"))
-    made_here = checkpoint.is_relative_to(settings.folder / "models")
-    return settings.named("image_tokens", "box_frame", "max_new_tokens") | {
-        "checkpoint": str(checkpoint.relative_to(settings.folder) if made_here else checkpoint),
-        "weights": digest([file_digest(path) for path in files]) if files else None,
-        "instruction": settings.instruction or INSTRUCTION,
-    }
+    model = settings.named("checkpoint", "image_tokens", "box_frame", "max_new_tokens")
+    folder = Path(settings.checkpoint)
+    if settings.checkpoint == DEMO or settings.checkpoint.startswith(RANDOM) or settings.location_tokens:
+        folder = _made_model(settings)
+        model |= {"checkpoint": str(folder.relative_to(settings.folder)), "box_frame": FRAME.extent}
+    return model | {"weights": _weights(folder), "instruction": settings.instruction or INSTRUCTION}
 
 
 def open_policy(model: dict[str, Any], profile_folder: Path, token_budget: int = 4096) -> Policy:
@@ -51,17 +48,34 @@ def load_policy(folder: Path | str) -> Policy:
     return policy
 
 
-def _make_model(settings: Settings) -> Path:
-    demo = settings.checkpoint == DEMO
-    inputs = settings.named("checkpoint", *["pretrain_steps"] * demo)
-    name = f"demo-{settings.pretrain_steps}" if demo else settings.checkpoint.replace(":", "-")
-    folder = settings.folder / "models" / name
+def _weights(folder: Path) -> list[str]:
+    """Digests of a local model's weights. A Hub name stands for itself."""
+    return [file_digest(path) for path in sorted(folder.glob("*")) if path.suffix in (".safetensors", ".bin")]
+
+
+def _made_model(settings: Settings) -> Path:
+    """The folder is named by its inputs, so it stays in place for every run that was trained on it."""
+    if settings.checkpoint == DEMO:
+        inputs = settings.named("checkpoint", "pretrain_steps")
+    else:
+        inputs = settings.named("checkpoint") | {"weights": _weights(Path(settings.checkpoint))}
+    folder = settings.folder / "models" / f"{settings.backbone}-{digest(inputs)[:8]}"
     if not Run(folder).finished:
         with stage(folder, inputs, settings):
-            backbone = newborn() if demo else untrained(settings.checkpoint.removeprefix(RANDOM))
-            if demo:
-                Pretrainer(backbone, settings.pretrain_steps, folder / "checkpoints").fit()
+            backbone = _make(settings, folder / "checkpoints")
             backbone.model.save_pretrained(folder)
             backbone.processor.save_pretrained(folder)
         shutil.rmtree(folder / "checkpoints", ignore_errors=True)
     return folder
+
+
+def _make(settings: Settings, checkpoints: Path) -> Backbone:
+    if settings.checkpoint.startswith(RANDOM):
+        return untrained(settings.checkpoint.removeprefix(RANDOM))
+    if settings.checkpoint == DEMO:
+        backbone = newborn()
+        Pretrainer(backbone, settings.pretrain_steps, checkpoints).fit()
+    else:
+        backbone = load_backbone(settings.checkpoint, settings.image_tokens)
+        add_location_tokens(backbone.model.cpu(), backbone.tokenizer)
+    return backbone

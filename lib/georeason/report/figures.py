@@ -63,8 +63,9 @@ def draw_boxes(examples: Sequence[Example], predictions: Sequence[Prediction] = 
 def _outline(axes: Axes, entities: Sequence[Entity], style: str) -> None:
     for entity in entities:
         x1, y1, x2, y2 = entity["box"]
-        look = {"edgecolor": COLOURS[entity["role"]], "linestyle": style, "linewidth": 1.2 if style == "--" else 2}
-        axes.add_patch(Rectangle((x1 - 0.5, y1 - 0.5), x2 - x1, y2 - y1, fill=False, **look))
+        outline = Rectangle((x1 - 0.5, y1 - 0.5), x2 - x1, y2 - y1, fill=False)
+        outline.set(edgecolor=COLOURS[entity["role"]], linestyle=style, linewidth=1.2 if style == "--" else 2)
+        axes.add_patch(outline)
 
 
 def draw_curves(log: Sequence[dict[str, float]], names: Sequence[str] = GRPO_CURVES, title: str = "") -> Figure:

@@ -56,7 +56,7 @@ def table2(results: Results, test: Sequence[Example]) -> pd.DataFrame:
 
 def details(results: Results, test: Sequence[Example]) -> pd.DataFrame:
     """Every metric with its interval, and each stage's paired gain over the one before."""
-    variants = {}
+    variants: dict[str, dict[str, Estimate]] = {}
     for backbone, runs in results.items():
         predictions = {stage: run.predictions() for stage, run in runs.items()}
         scores = {stage: measure(test, answers) for stage, answers in predictions.items()}

@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
-from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainerState, set_seed
 
 from georeason.progress import Progress
+from georeason.train.muon import MuonAdamW
 
 COMPLETE = "complete"  # Trainer writes checkpoints in place; this file marks a whole one
 SAVE_EVERY_SECONDS = 120
@@ -29,6 +30,7 @@ class Schedule:
     validations: int = 1
     seed: int = 0
     activation_checkpointing: bool = False
+    optimizer: Literal["adamw", "muon"] = "adamw"
 
     def arguments(self, folder: Path) -> dict[str, Any]:
         """Keywords for `TrainingArguments` and its subclasses."""
@@ -62,6 +64,9 @@ class TreeTrainer(Trainer):
 
     def __init__(self, *, schedule: Schedule, validate: Validate | None, **kwargs: Any) -> None:
         kwargs["args"]._n_gpu = min(kwargs["args"].n_gpu, 1)  # else Trainer multiplies the batch by the GPUs it sees
+        if schedule.optimizer == "muon":
+            matrices = [weight for weight in kwargs["model"].parameters() if weight.requires_grad]
+            kwargs["optimizers"] = MuonAdamW(matrices, [], schedule.learning_rate, 0.0), None
         super().__init__(**kwargs)
         self.validate, self.measured = validate, defaultdict[str, list[float]](list)
         self.remove_callback(PrinterCallback)
@@ -74,6 +79,7 @@ class TreeTrainer(Trainer):
 
     def fit(self) -> list[dict[str, float]]:
         """Train, or go on from the last whole checkpoint. Leave the best weights in the model; return the log."""
+        set_seed(self.args.seed)
         folder = Path(self.args.output_dir)
         last = max((marker.parent for marker in folder.glob(f"*/{COMPLETE}")), key=_step_of, default=None)
         if last and _step_of(last) == self.args.max_steps:

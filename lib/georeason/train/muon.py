@@ -31,7 +31,7 @@ class MuonAdamW(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         group = self.param_groups[1]
-        for weight in group["params"]:
+        for weight in (weight for weight in group["params"] if weight.grad is not None):
             velocity = self.state[weight].setdefault("velocity", torch.zeros_like(weight))
             self.state[weight].setdefault("step", torch.zeros(()))  # AdamW looks for it when it loads a checkpoint
             velocity.lerp_(weight.grad, 1 - MOMENTUM)
