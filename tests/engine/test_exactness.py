@@ -152,3 +152,15 @@ def test_micro_batches_hold_whole_trees_within_the_budget(backbone):
         assert len(batches) == count
         assert sorted(i for batch in batches for i in batch) == list(range(len(branches)))
         assert sum(len({branches[i].leaf.tree for i in batch}) for batch in batches) == len(trees)
+
+
+def test_sampling_and_training_agree_in_bf16(backbone):
+    """As on a GPU: bf16 weights under an fp32 adapter."""
+    backbone.model.bfloat16()
+    adapter = new_adapter(backbone, rank=4, alpha=8)
+    starts = [branch.leaf for branch in random_forest(backbone, 0)[1]]
+    rollouts = grow(backbone, starts, Sampling(6), range(len(starts)))
+    scored = torch.cat(score(backbone, rollouts))
+    assert (scored - torch.tensor([value for rollout in rollouts for value in rollout.logprobs])).abs().mean() < 0.03
+    scored.sum().backward()
+    assert 0 < gradients(adapter).norm() < torch.inf

@@ -35,7 +35,7 @@ def open_image(path: Path) -> Image.Image:
 
 
 def image_size(path: Path) -> tuple[int, int]:
-    """Width and height of what `open_image` returns, from the header alone."""
+    """Width and height of what `open_image` returns."""
     try:
         if _is_tiff(path):
             with _open_raster(path) as raster:

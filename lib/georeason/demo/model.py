@@ -27,7 +27,7 @@ def pieces() -> list[str]:
 
 def untrained(family: str = "qwen3_vl") -> Backbone:
     """A tiny random model of any family with the demo's vocabulary, for the smoke profile."""
-    return wrap(*random_model(family, pieces()), IMAGE_TOKENS, FRAME)
+    return wrap(*random_model(family, pieces(), {"initializer_range": 0.2}), IMAGE_TOKENS, FRAME)
 
 
 @torch.no_grad()

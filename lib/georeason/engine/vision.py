@@ -36,7 +36,8 @@ class VisionCache:
         tower = hashlib.sha256()
         for weight in backbone.tower_weights():
             tower.update(weight.detach().cpu().contiguous().view(torch.uint8).numpy().data)
-        self._origin = digest(tower.hexdigest(), backbone.processor.image_processor.to_dict())
+        processor = backbone.processor
+        self._origin = digest(tower.hexdigest(), processor.image_processor.to_dict(), processor.image_token_id)
 
     def views(self, paths: Sequence[Path]) -> list[View]:
         keys = {path: digest(self._origin, file_digest(path)) for path in dict.fromkeys(paths)}

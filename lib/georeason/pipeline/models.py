@@ -77,5 +77,5 @@ def _make(settings: Settings, checkpoints: Path) -> Backbone:
         Pretrainer(backbone, settings.pretrain_steps, checkpoints).fit()
     else:
         backbone = load_backbone(settings.checkpoint, settings.image_tokens)
-        add_location_tokens(backbone.model.cpu(), backbone.tokenizer)
+        add_location_tokens(backbone.model.cpu().float(), backbone.tokenizer)
     return backbone

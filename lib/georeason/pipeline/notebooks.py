@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import papermill
+from traitlets.config import Config
 
 from georeason.errors import InputError
 from georeason.pipeline.preflight import preflight
@@ -37,7 +38,7 @@ def reproduce_table2(backbones: Sequence[str], parameters: dict[str, Any]) -> No
 
 def execute(name: str, parameters: dict[str, Any], settings: Settings, stages: Sequence[Path]) -> None:
     """Run a notebook, and give each of its stages a copy. Only a stage's own marker says that it finished."""
-    root, suffix = project_root(), run_folder(settings, settings.backbone).name
+    root, suffix = project_root(), run_folder(settings, settings.backbone).name  # with variant and seed
     output = settings.folder / "notebooks" / f"{name}-{suffix}.ipynb"
     output.parent.mkdir(parents=True, exist_ok=True)
     print(f"\n== {name} ({settings.profile}, {settings.backbone})", flush=True)
@@ -48,6 +49,7 @@ def execute(name: str, parameters: dict[str, Any], settings: Settings, stages: S
             output,
             parameters,
             cwd=root,
+            config=Config({"KernelManager": {"transport_encryption": "auto"}}),
             progress_bar=False,
             stdout_file=sys.stdout,
             stderr_file=sys.stderr,

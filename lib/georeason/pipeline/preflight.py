@@ -20,7 +20,9 @@ def preflight(settings: Settings) -> None:
     """Stop with a list of everything that is missing."""
     problems = [missing_data(settings)]
     if settings.gpu_gib:
-        problems += [_gpu(settings), _memory(), _disk(settings.out, OUTPUT_GIB, "outputs. Free some, or set OUT")]
+        problems += [_gpu(settings), _memory()]
+        if not (settings.folder / "cache").exists():  # once it does, the room is in use
+            problems.append(_disk(settings.out, OUTPUT_GIB, "outputs. Free some, or set OUT"))
     if settings.weights_gib and not _downloaded(settings.checkpoint):
         problems.append(_disk(Path(constants.HF_HUB_CACHE), settings.weights_gib, "weights. Free some, or set HF_HOME"))
     if listed := "".join(f"\n- {problem}" for problem in problems if problem):
