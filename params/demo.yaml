@@ -1,14 +1,18 @@
-# Runs every step in seconds, with no download. Its scores mean nothing.
-backbone: tiny-qwen3-vl
+# The paper's split sizes on generated scenes, with a small model trained on the spot. No download.
+backbone: demo
 generated: true
-train_examples: 24
-val_examples: 4
-test_examples: 8
-reasoning_share: 1
 max_new_tokens: 32
+optimizer: muon  # AdamW needs several times the steps on a model this small
+lora_rank: 16
+lora_alpha: 32
 sft_epochs: 12
-sft_batch: 4
-sft_learning_rate: 1.0e-2
-sft_validations: 2
-grpo_steps: 4
-grpo_validations: 2
+sft_batch: 32
+sft_learning_rate: 0.02
+sft_dropout: 0
+sft_validations: 4
+grpo_epochs: 2
+grpo_prompts: 32
+grpo_learning_rate: 0.006
+grpo_temperature: 1.0
+grpo_beta: 0  # no reference pass: its time buys more steps
+grpo_validations: 4

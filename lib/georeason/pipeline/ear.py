@@ -26,15 +26,12 @@ from georeason.train.sft import SupervisedTrainer
 
 
 def run_baseline(settings: Settings, data: Data) -> Run:
-    """The untrained backbone's answers to the test set."""
-    inputs = _inputs(settings, data)
+    """The test answers of the backbone as it comes: without location tokens, which mean nothing untrained."""
+    inputs = _inputs(settings.model_copy(update={"location_tokens": False}), data)
     _check_examples(settings, data)
     with stage(run_folder(settings, "baseline"), inputs, settings) as run:
         if not run.finished:
             policy = open_policy(inputs, settings.folder, settings.token_budget)
-            # Now, and not hours later when their stages begin.
-            policy.check_lengths(data.with_reasoning, settings.sft_max_length, taught=True)
-            policy.check_lengths(data.train, settings.grpo_max_length, taught=False)
             _predict(run, predictions=partial(policy.predict, data.test))
     return run
 
@@ -47,6 +44,7 @@ def run_sft(settings: Settings, data: Data) -> Run:
         if not run.finished:
             policy, examples = open_policy(inputs, settings.folder, settings.token_budget), data.with_reasoning
             policy.check_lengths(examples, settings.sft_max_length, taught=True)
+            policy.check_lengths(data.train, settings.grpo_max_length, taught=False)  # now, not hours from now
             adapter = new_adapter(
                 policy.backbone, settings.lora_rank, settings.lora_alpha, settings.sft_dropout, settings.seed
             )
