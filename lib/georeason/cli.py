@@ -108,7 +108,7 @@ def parser() -> argparse.ArgumentParser:
     command = commands.add_parser("bench", help="time a GRPO step beside TRL")
     command.add_argument("--out", type=Path, default=Path("outputs"))
     command.add_argument(
-        "--steps", type=int, choices=range(1, 101), metavar="N", default=3, help="after one to warm up"
+        "--steps", type=int, choices=range(1, 101), metavar="N", default=2, help="after one to warm up"
     )
     command.set_defaults(run=bench)
     return top

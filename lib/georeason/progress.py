@@ -7,7 +7,7 @@ from typing import TypeVar
 from tqdm import tqdm
 
 T = TypeVar("T")
-QUIET_SECONDS = 30
+QUIET_SECONDS = 30.0
 
 
 class Progress:

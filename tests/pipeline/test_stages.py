@@ -3,7 +3,7 @@ import shutil
 import pandas as pd
 import pytest
 import torch
-from support import FAMILIES, noise_examples, write_nwpu
+from support import FAMILIES, noise_examples, tiny_backbone, write_nwpu
 
 from georeason.data.examples import write_records
 from georeason.errors import InputError
@@ -33,6 +33,19 @@ def test_a_moved_run_loads_with_its_own_preprocessing_prompt_and_frame(backbone,
     policy = load_policy(tmp_path / "b" / run.folder.relative_to(tmp_path / "a"))
     assert (policy.backbone.image_tokens, policy.instruction) == (9, "Point from 0 to 31.")
     assert policy.predict(data.test) == run.predictions()
+
+
+@pytest.mark.parametrize(
+    ("changes", "frames"), [({"box_frame": 20}, [20, 20]), ({"location_tokens": True}, [99, 31])], ids=str
+)
+def test_a_local_checkpoint_with_a_frame_of_our_choice(changes, frames, tmp_path):
+    model = tiny_backbone("idefics3")
+    model.model.save_pretrained(tmp_path / "mine")
+    model.processor.save_pretrained(tmp_path / "mine")
+    settings = quick(tmp_path / "out", backbone=tmp_path / "mine", max_new_tokens=200, test_examples=1, **changes)
+    data = prepare_data(settings)
+    runs = run_baseline(settings, data), run_sft(settings, data)
+    assert [load_policy(run.folder).backbone.frame.extent for run in runs] == frames
 
 
 def test_finished_stages_are_reused_and_replaced_ones_kept(tmp_path, capsys):

@@ -3,6 +3,7 @@
 Each trainer has a process of its own, so that peak memory is its own, and they take steps in turn.
 """
 
+import math
 import multiprocessing
 import re
 import resource
@@ -20,6 +21,7 @@ import torch
 from PIL import Image
 from transformers import PrinterCallback, TrainerCallback
 
+from georeason import progress
 from georeason.backbones import wrap
 from georeason.backbones.tiny import random_model
 from georeason.bench.peer import trl_dataset, trl_trainer
@@ -47,7 +49,7 @@ SHAPES: dict[str, tuple[tuple[Any, ...], tuple[Any, ...]]] = {
     "cuda": ((36, 2048, 11008, 16, 2, 151936), (32, 1280, 3420, 16, [7, 15, 23, 31])),  # Qwen2.5-VL-3B
     "cpu": ((9, 256, 1376, 8, 1, 4748), (6, 160, 428, 2, [5])),  # the same ratio of vision to language FLOPs
 }
-PEER_MICRO_BATCH = {"cuda": 8, "cpu": 2}
+PEER_MICRO_BATCH = {"cuda": 8, "cpu": 1}  # on a CPU, the fastest and smallest of 1, 2 and 8
 
 
 def benchmark(folder: Path, steps: int) -> pd.DataFrame:
@@ -67,7 +69,10 @@ def benchmark(folder: Path, steps: int) -> pd.DataFrame:
                 pipe.send(None)
                 elapsed, peak[side] = pipe.recv()
                 seconds[side].append(elapsed)
-                print(f"{side}, {f'step {step}' if step else 'warm-up'}: {elapsed:.1f} s", flush=True)
+                print(
+                    f"{side}, {f'step {step}' if step else 'warm-up'}: {elapsed:.1f} s, {peak[side]:.2f} GiB",
+                    flush=True,
+                )
         for process in multiprocessing.active_children():
             process.kill()
     peer, ours = (median(times[1:]) for times in seconds.values())
@@ -93,6 +98,7 @@ def _varied_reward(completion_ids: list[list[int]], **_: Any) -> list[float]:
 
 
 def _work(side: str, examples: list[Example], folder: Path, pipe: Connection) -> None:
+    progress.QUIET_SECONDS = math.inf  # its clock would count the other side's turns
     device = "cuda" if torch.cuda.is_available() else "cpu"
     text, vision = (
         dict(zip(names, shape, strict=True)) for names, shape in zip((_TEXT, _VISION), SHAPES[device], strict=True)

@@ -23,6 +23,8 @@ def describe_model(settings: Settings) -> dict[str, Any]:
     model = settings.named("checkpoint", "image_tokens", "box_frame", "max_new_tokens")
     folder = Path(settings.checkpoint)
     if settings.checkpoint == DEMO or settings.checkpoint.startswith(RANDOM) or settings.location_tokens:
+        if settings.box_frame not in (None, FRAME.extent):
+            raise InputError(f"{settings.backbone} has location tokens, which run {FRAME}. Leave box_frame unset.")
         folder = _made_model(settings)
         model |= {"checkpoint": str(folder.relative_to(settings.folder)), "box_frame": FRAME.extent}
     return model | {"weights": _weights(folder), "instruction": settings.instruction or INSTRUCTION}
