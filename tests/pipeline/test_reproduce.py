@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import pandas as pd
 import psutil
@@ -29,8 +30,9 @@ def test_make_survives_a_kill_and_writes_table_2(tmp_path):
     while first.poll() is None and not list(runs.glob("sft/checkpoints/*/complete")):
         time.sleep(0.02)
     family = psutil.Process(first.pid)
-    for process in [*family.children(recursive=True), family]:
-        process.kill()
+    for process in [family, *family.children(recursive=True)]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
     assert first.wait() == -signal.SIGKILL
 
     printed = subprocess.run(command, cwd=project_root(), check=True, stdout=subprocess.PIPE, text=True).stdout
