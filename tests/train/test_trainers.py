@@ -180,5 +180,6 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(kind, step, tmp_
     with pytest.raises(KeyboardInterrupt):
         killed.fit()
     resumed = make(tmp_path / "b")
-    assert [entry["loss"] for entry in resumed.fit()] == [entry["loss"] for entry in log]
-    assert torch.equal(*(parameters_to_vector(trainer.model.parameters()) for trainer in (resumed, unbroken)))
+    # With several threads the last bit can differ. Anything that fails to resume moves a weight by about 1e-2.
+    assert [entry["loss"] for entry in resumed.fit()] == pytest.approx([entry["loss"] for entry in log], abs=1e-5)
+    assert relative_error(*(parameters_to_vector(trainer.model.parameters()) for trainer in (resumed, unbroken))) < 1e-5
