@@ -33,6 +33,7 @@ class Settings(BaseModel):
     out: Path
     seed: NonNegativeInt = 0
     variant: str = Field("", pattern=r"^[\w.-]*$")  # names a run's folder, to keep it beside the standard one
+    ablation: str = ""  # a file in params/ablations; it changes GRPO only, and shares the baseline and SFT
 
     data: str = ""  # an examples file or an NWPU folder; empty for generated scenes
     generated: bool = False
@@ -69,6 +70,7 @@ class Settings(BaseModel):
     sft_max_length: PositiveInt = 2048
     sft_validations: PositiveInt = 6
 
+    cold_start: bool = True  # whether GRPO starts from the SFT adapter
     grpo_epochs: PositiveFloat = 1
     grpo_steps: PositiveInt | None = None  # in place of grpo_epochs
     grpo_prompts: PositiveInt = 4
@@ -103,7 +105,7 @@ def project_root() -> Path:
 
 
 def load_settings(profile: str = "smoke", **overrides: Any) -> Settings:
-    """The defaults, then params/PROFILE.yaml, then the backbone's file, then `overrides`.
+    """The defaults, then params/PROFILE.yaml, then the backbone's file, then `overrides`, then the ablation's file.
 
     An empty override is no override. Relative paths start at the project's root.
     """
@@ -115,6 +117,11 @@ def load_settings(profile: str = "smoke", **overrides: Any) -> Settings:
     values = _read(profiles[profile])
     backbone = _backbone(str(overrides.pop("backbone", values.get("backbone"))), root)
     values |= backbone | overrides | {"profile": profile}
+    if ablation := values.get("ablation"):
+        files = {path.stem: path for path in sorted((root / "params" / "ablations").glob("*.yaml"))}
+        if ablation not in files:
+            raise InputError(f"Unknown ablation {ablation!r}. Choose one of: {', '.join(files)}.")
+        values |= _read(files[ablation])
     values["out"] = Path(os.environ.get("GEOREASON_HOME", root), Path(str(values.get("out", "outputs"))).expanduser())
     if values.get("data"):
         values["data"] = str((root / Path(str(values["data"])).expanduser()).resolve())

@@ -24,11 +24,13 @@ from georeason.train.lora import load_adapter, new_adapter
 from georeason.train.rl import RLTrainer
 from georeason.train.sft import SupervisedTrainer
 
+STAGES = ("baseline", "sft", "ear")
+
 
 def run_baseline(settings: Settings, data: Data) -> Run:
     """The test answers of the backbone as it comes: without location tokens, which mean nothing untrained."""
-    inputs = _inputs(settings.model_copy(update={"location_tokens": False}), data)
     _check_examples(settings, data)
+    inputs = _baseline_inputs(settings, data)
     with stage(run_folder(settings, "baseline"), inputs, settings) as run:
         if not run.finished:
             policy = open_policy(inputs, settings.folder, settings.token_budget)
@@ -38,8 +40,8 @@ def run_baseline(settings: Settings, data: Data) -> Run:
 
 def run_sft(settings: Settings, data: Data) -> Run:
     """A new LoRA adapter, trained on the examples with reasoning."""
-    inputs = _inputs(settings, data, "seed", "optimizer", "weight_decay", "lora_", "sft_")
     _check_examples(settings, data)
+    inputs = _sft_inputs(settings, data)
     with stage(run_folder(settings, "sft"), inputs, settings) as run:
         if not run.finished:
             policy, examples = open_policy(inputs, settings.folder, settings.token_budget), data.with_reasoning
@@ -58,9 +60,8 @@ def run_sft(settings: Settings, data: Data) -> Run:
 
 
 def run_ear(settings: Settings, data: Data, sft: Run, rewards: Sequence[RewardFunction] | None = None) -> Run:
-    """GRPO on all training examples, continuing the SFT adapter. `rewards` replaces EAR's three."""
-    inputs = _inputs(settings, data, "seed", "optimizer", "weight_decay", "grpo_", "reward_")
-    inputs |= {"sft": sft.key, "rewards": [_identify(function) for function in rewards or []]}
+    """GRPO on all training examples, continuing the SFT adapter if `cold_start`. `rewards` replaces EAR's three."""
+    inputs = _ear_inputs(settings, data, sft, rewards or [])
     weights = EarWeights(
         settings.reward_tags, settings.reward_valid_entity, settings.reward_relation, settings.reward_count_missed
     )
@@ -70,9 +71,13 @@ def run_ear(settings: Settings, data: Data, sft: Run, rewards: Sequence[RewardFu
             policy.check_lengths(data.train, settings.grpo_max_length, taught=False)
             per_epoch = math.ceil(len(data.train) / settings.grpo_prompts)
             steps = settings.grpo_steps or math.ceil(settings.grpo_epochs * per_epoch)
+            if settings.cold_start:
+                adapter = load_adapter(policy.backbone, sft.adapter)
+            else:
+                adapter = new_adapter(policy.backbone, settings.lora_rank, settings.lora_alpha, seed=settings.seed)
             trainer = RLTrainer(
                 policy,
-                load_adapter(policy.backbone, sft.adapter),
+                adapter,
                 data.train,
                 _schedule(settings, "grpo", steps, settings.grpo_prompts),
                 run.folder / "checkpoints",
@@ -93,6 +98,15 @@ def run_ear(settings: Settings, data: Data, sft: Run, rewards: Sequence[RewardFu
     return run
 
 
+def unfinished_stages(settings: Settings, data: Data) -> set[str]:
+    """The stages that these settings still have work for."""
+    baseline, sft, ear = (Run(run_folder(settings, name)) for name in STAGES)
+    todo = set() if baseline.finished and baseline.finished_with(_baseline_inputs(settings, data)) else {"baseline"}
+    if not (sft.finished and sft.finished_with(_sft_inputs(settings, data))):
+        return todo | {"sft", "ear"}
+    return todo if ear.finished_with(_ear_inputs(settings, data, sft, [])) else todo | {"ear"}
+
+
 def _check_examples(settings: Settings, data: Data) -> None:
     if not data.with_reasoning:
         origin = settings.data or data.path
@@ -103,6 +117,20 @@ def _check_examples(settings: Settings, data: Data) -> None:
 
 def _inputs(settings: Settings, data: Data, *names: str) -> dict[str, Any]:
     return describe_model(settings) | settings.named(*names) | {"data": data.fingerprint}
+
+
+def _baseline_inputs(settings: Settings, data: Data) -> dict[str, Any]:
+    return _inputs(settings.model_copy(update={"location_tokens": False}), data)
+
+
+def _sft_inputs(settings: Settings, data: Data) -> dict[str, Any]:
+    return _inputs(settings, data, "seed", "optimizer", "weight_decay", "lora_", "sft_")
+
+
+def _ear_inputs(settings: Settings, data: Data, sft: Run, rewards: Sequence[RewardFunction]) -> dict[str, Any]:
+    start = {"sft": sft.key} if settings.cold_start else settings.named("cold_start", "lora_")
+    inputs = _inputs(settings, data, "seed", "optimizer", "weight_decay", "grpo_", "reward_")
+    return inputs | start | {"rewards": [_identify(function) for function in rewards]}
 
 
 def _schedule(settings: Settings, prefix: str, steps: int, batch_size: int) -> Schedule:

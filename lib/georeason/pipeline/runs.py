@@ -44,6 +44,9 @@ class Run:
         """Stands for all that this run was made from."""
         return digest(self.record["inputs"])
 
+    def finished_with(self, inputs: Mapping[str, Any]) -> bool:
+        return self.finished and self.key == digest(inputs)
+
     @property
     def adapter(self) -> Path:
         return self.folder / "adapter"
@@ -108,4 +111,5 @@ def _claim(run: Run, inputs: Mapping[str, Any], settings: Settings) -> Run:
 def run_folder(settings: Settings, name: str) -> Path:
     """OUT/PROFILE/runs/BACKBONE/STAGE. The baseline is not trained, so all seeds share it."""
     seed = f"seed{settings.seed}" if settings.seed and name != "baseline" else ""
-    return settings.folder / "runs" / settings.backbone / "-".join(filter(None, [name, settings.variant, seed]))
+    parts = [name, settings.ablation if name == "ear" else "", settings.variant, seed]
+    return settings.folder / "runs" / settings.backbone / "-".join(filter(None, parts))
