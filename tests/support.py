@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from georeason.backbones import wrap
+from georeason.backbones import loading, wrap
 from georeason.backbones.tiny import random_model
 from georeason.data.examples import Example
 from georeason.engine import Branch
 
-FAMILIES = ["qwen2_5_vl", "qwen3_vl", "idefics3"]
+FAMILIES = list(loading.FAMILIES)
 SIZES = [(130, 70), (64, 150), (97, 97)]
 PAIR = [{"role": "subject", "box": (5, 5, 30, 30)}, {"role": "object", "box": (35, 30, 60, 60)}]
 
@@ -36,10 +36,9 @@ def plain_inputs(backbone, image, node):
     """The model's ordinary inputs for the one sequence that ends at `node`."""
     tree = node.tree
     ids = torch.tensor([[*tree.lead, *tree.view.tokens.tolist(), *Branch(tree.root, node).tokens]])
-    pixels = backbone.processor.image_processor([image], return_tensors="pt")
-    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "pixel_values": pixels["pixel_values"]}
-    if "image_grid_thw" in pixels:
-        inputs["image_grid_thw"] = pixels["image_grid_thw"]
+    inputs = {**backbone.process([image], [backbone.processor.image_token]), "input_ids": ids}
+    inputs["attention_mask"] = torch.ones_like(ids)
+    if "mm_token_type_ids" in inputs:
         inputs["mm_token_type_ids"] = (ids == backbone.model.config.image_token_id).int()
     return inputs
 

@@ -35,7 +35,9 @@ def test_the_prompt_is_the_processors_own(backbone, tmp_path):
     ("family", "written", "step"),
     [
         ("qwen2_5_vl", "[(100,200),(697,599)]", 1.005),  # pixels of the image resized to 1008 x 756
-        ("qwen3_vl", "[(99,264),(691,793)]", 1.013),
+        *[(name, "[(99,264),(691,793)]", 1.013) for name in ("qwen2_vl", "qwen3_vl", "internvl", "glm4v")],
+        ("llava", "[(0.099,0.324),(0.691,0.719)]", 1.013),  # of the square, with 128 px of padding above
+        ("llava_onevision", "[(0.099,0.264),(0.691,0.793)]", 1.013),
         ("idefics3", "[(10,26),(68,78)]", 1013 / 99),
     ],
 )
@@ -94,7 +96,7 @@ def test_mixed_sizes_give_what_each_gives_alone(backbone, tmp_path):
 
 def test_a_large_image_is_scaled_to_the_budget(backbone):
     with torch.no_grad():
-        assert 8 < backbone.see([noise((2000, 1500))])[0].features.shape[1] <= 16
+        assert 8 < backbone.see([noise((2000, 1500))])[0].features.shape[1] <= backbone.image_tokens <= 16
 
 
 def test_an_example_that_is_too_long_is_named(backbone, tmp_path):

@@ -10,7 +10,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict  # pydantic refuses typing's on Python 3.11
 
-from georeason.boxes import Box, is_valid, scale
+from georeason.boxes import Box, is_valid, remap, scale
 
 Role = Literal["subject", "object"]
 TAGS = ("<think>", "</think>", "<answer>", "</answer>")
@@ -20,6 +20,7 @@ _NUMBER = r"\s*(-?(?:\d+(?:\.\d*)?|\.\d+))\s*"
 _CORNERS = rf"\s*\({_NUMBER},{_NUMBER}\)\s*,\s*\({_NUMBER},{_NUMBER}\)\s*"
 _FLAT = ",".join([_NUMBER] * 4)
 _ENTITY = re.compile(rf"\b(subject|object)\s*:\s*\[(?:{_CORNERS}|{_FLAT})\]", re.IGNORECASE | re.ASCII)
+_ANY_BOX = re.compile(r"(?<![\w.])" + r"[\s,;()\[\]<>]{1,8}".join([r"(\d{1,6}(?:\.\d+)?)"] * 4), re.ASCII)
 _TAG = re.compile("(" + "|".join(TAGS) + ")")
 
 
@@ -47,14 +48,24 @@ def scale_entities(entities: Sequence[Entity], x: float, y: float) -> list[Entit
     return [{"role": entity["role"], "box": scale(entity["box"], x, y)} for entity in entities]
 
 
-def write_box(box: Box, digits: int = 1) -> str:
-    x1, y1, x2, y2 = (f"{round(value):0{digits}d}" for value in box)
+def remap_entities(entities: Sequence[Entity], source: Box, target: Box) -> list[Entity]:
+    return [{"role": entity["role"], "box": remap(entity["box"], source, target)} for entity in entities]
+
+
+def write_box(box: Box, number_format: str = ".0f") -> str:
+    x1, y1, x2, y2 = (format(value, number_format) for value in box)
     return f"[({x1},{y1}),({x2},{y2})]"
 
 
-def write_answer(entities: Sequence[Entity], think: str, digits: int = 1) -> str:
-    listed = ", ".join(f"{entity['role']}: {write_box(entity['box'], digits)}" for entity in entities)
+def write_answer(entities: Sequence[Entity], think: str, number_format: str = ".0f") -> str:
+    listed = ", ".join(f"{entity['role']}: {write_box(entity['box'], number_format)}" for entity in entities)
     return f"<think>{think}</think><answer>{listed or NO_TARGET}</answer>"
+
+
+def find_boxes(text: str) -> list[Box]:
+    """Runs of four numbers with only punctuation between them, however a model brackets its boxes."""
+    found = ((float(x1), float(y1), float(x2), float(y2)) for x1, y1, x2, y2 in _ANY_BOX.findall(text))
+    return [box for box in found if is_valid(box)]
 
 
 def parse_answer(completion: str) -> Answer:

@@ -39,15 +39,28 @@ def scale(box: Box, x: float, y: float) -> Box:
     return box[0] * x, box[1] * y, box[2] * x, box[3] * y
 
 
+def remap(box: Box, source: Box, target: Box) -> Box:
+    """Where `box` lies once the rectangle `source` is stretched onto `target`."""
+    x1, y1, x2, y2 = (
+        target[axis] + (value - source[axis]) * ((target[axis + 2] - target[axis]) / (source[axis + 2] - source[axis]))
+        for value, axis in zip(box, (0, 1, 0, 1), strict=True)
+    )
+    return x1, y1, x2, y2
+
+
 def iou(a: Box, b: Box) -> float:
     shared = area(intersection(a, b))
     return shared / (area(a) + area(b) - shared) if shared else 0.0
 
 
-def match(predicted: Sequence[Box], true: Sequence[Box], worth: Callable[[float], float]) -> list[float]:
-    """The IoUs of the one-to-one assignment with the largest total `worth(IoU)`."""
+def assign(predicted: Sequence[Box], true: Sequence[Box], worth: Callable[[float], float]) -> list[tuple[int, int]]:
+    """The pairs of indices in the one-to-one assignment with the largest total `worth(IoU)`."""
     if not predicted or not true:
         return []
-    ious = [[iou(p, t) for t in true] for p in predicted]
-    rows, columns = linear_sum_assignment([[worth(value) for value in row] for row in ious], maximize=True)
-    return [ious[row][column] for row, column in zip(rows, columns, strict=True)]
+    rows, columns = linear_sum_assignment([[worth(iou(p, t)) for t in true] for p in predicted], maximize=True)
+    return list(zip(rows.tolist(), columns.tolist(), strict=True))
+
+
+def match(predicted: Sequence[Box], true: Sequence[Box], worth: Callable[[float], float]) -> list[float]:
+    """The IoUs of that assignment."""
+    return [iou(predicted[p], true[t]) for p, t in assign(predicted, true, worth)]

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from georeason.answers import Entity, parse_answer, scale_entities, write_answer
+from georeason.answers import Entity, parse_answer, remap_entities, write_answer
 from georeason.backbones import Backbone, View
-from georeason.boxes import Box
 from georeason.data.examples import Example, Prediction, by_image
 from georeason.engine import Branch, Node, Sampling, Tree, VisionCache, grow
 from georeason.errors import InputError
@@ -33,11 +32,13 @@ class Policy:
         self.vision = VisionCache(backbone, cache_folder)
         self.lead, self._before_query, self._after_query = backbone.template(self.instruction)
         # Some chat templates open the reasoning for the model.
-        ending = backbone.tokenizer.decode(self._after_query)
+        ending = self._after_query
         self._opened = ending[ending.rindex("<think>") :] if ending.rstrip().endswith("<think>") else ""
 
     def question(self, query: str) -> list[int]:
-        return self._before_query + self.backbone.encode_text(query) + self._after_query
+        # The placeholder is encoded too: some tokenizers put a space before text that follows nothing.
+        image = self.backbone.processor.image_token
+        return self.backbone.encode_around(image + self._before_query, query, self._after_query)[1:]
 
     def ask(self, examples: Sequence[Example]) -> list[Node]:
         """The node at which each example's answer begins. Questions about one image share a tree."""
@@ -46,19 +47,17 @@ class Policy:
         return [trees[example.image].root.extend(self.question(example.query)).leaf for example in examples]
 
     def in_frame(self, entities: Sequence[Entity], view: View) -> list[Entity]:
-        return scale_entities(entities, *self.backbone.frame.factors(view.size, view.resized))
+        return remap_entities(entities, self.backbone.canvas(view.size), self.backbone.frame.bounds(view.resized))
+
+    def in_pixels(self, entities: Sequence[Entity], view: View) -> list[Entity]:
+        return remap_entities(entities, self.backbone.frame.bounds(view.resized), self.backbone.canvas(view.size))
 
     def answer_tokens(self, entities: Sequence[Entity], think: str) -> list[int]:
         """A whole answer to learn from, given entities in the model's frame."""
-        rounded = [Entity(role=entity["role"], box=_whole_units(entity["box"])) for entity in entities]
-        before, after = write_answer(rounded, "", self.backbone.frame.digits).split("<think>")
-        opening = "" if self._opened else before + "<think>"
-        tokenizer = self.backbone.tokenizer
-        if any(token in think for token in tokenizer.all_special_tokens):  # the user's text stays text
-            head, tail = tokenizer([opening, after], add_special_tokens=False)["input_ids"]
-            tokens = head + self.backbone.encode_text(think) + tail
-        else:
-            tokens = tokenizer.encode(opening + think + after, add_special_tokens=False)
+        frame = self.backbone.frame
+        rounded = [Entity(role=entity["role"], box=frame.snap(entity["box"])) for entity in entities]
+        opening, after = write_answer(rounded, "\0", frame.number_format).split("\0")
+        tokens = self.backbone.encode_around("" if self._opened else opening, think, after)
         return [*tokens, self.backbone.stop_tokens[0]]
 
     def teach(self, examples: Sequence[Example]) -> list[Branch]:
@@ -73,9 +72,8 @@ class Policy:
 
     def prediction(self, example: Example, branch: Branch) -> Prediction:
         """The branch's answer, in pixels of the original image."""
-        view, completion = branch.leaf.tree.view, self.completion(branch)
-        x, y = self.backbone.frame.factors(view.size, view.resized)
-        in_pixels = scale_entities(parse_answer(completion).entities, 1 / x, 1 / y)
+        completion = self.completion(branch)
+        in_pixels = self.in_pixels(parse_answer(completion).entities, branch.leaf.tree.view)
         return Prediction(id=example.id, entities=in_pixels, completion=completion)
 
     def predict(self, examples: Sequence[Example]) -> list[Prediction]:
@@ -106,13 +104,3 @@ class Policy:
                     f"{limit} in all and {self.max_new_tokens} for the answer. Nothing is ever cut: shorten it, "
                     "lower image_tokens, or raise sft_max_length, grpo_max_length or max_new_tokens."
                 )
-
-
-def _whole_units(box: Box) -> Box:
-    """The nearest box on the frame's grid that still has an area."""
-    x1, y1, x2, y2 = (max(0, round(value)) for value in box)
-    if x1 == x2:
-        x1, x2 = (x1 - 1, x2) if x1 > max(0, (box[0] + box[2]) / 2) else (x1, x2 + 1)
-    if y1 == y2:
-        y1, y2 = (y1 - 1, y2) if y1 > max(0, (box[1] + box[3]) / 2) else (y1, y2 + 1)
-    return x1, y1, x2, y2

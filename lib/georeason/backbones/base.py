@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from georeason.backbones.frames import Frame
+from georeason.boxes import Box
 
 _QUERY = "\0"  # marks the query's place while the chat template renders
 
@@ -38,28 +39,44 @@ class Backbone(ABC):
 
     native_frame: Frame
     media_tokens: tuple[str, ...]
+    # Asks for a box in the way that the family was taught. Empty if it has learnt no frame.
+    pointing_request = "Please provide the bounding box coordinate of the region this sentence describes: {}."
 
     def __init__(self, model: Any, processor: Any, image_tokens: int, frame: Frame | None = None) -> None:
         self.model, self.processor, self.tokenizer = model, processor, processor.tokenizer
-        self.image_tokens, self.frame = image_tokens, frame or self.native_frame
         self.model.requires_grad_(False).eval()
-        self.limit_image(image_tokens)
+        self.image_tokens, self.frame = self.limit_image(image_tokens), frame or self.native_frame
 
     @abstractmethod
-    def limit_image(self, tokens: int) -> None:
-        """Make the processor scale images down to at most this many tokens."""
+    def limit_image(self, tokens: int) -> int:
+        """Make the processor scale images down to this many tokens, or to the family's least. Return its limit."""
 
     @abstractmethod
-    def views(self, inputs: Any, tokens: list[Tensor], sizes: list[tuple[int, int]]) -> list[View]:
-        """Run the vision tower on the processor's output."""
+    def encode(self, inputs: Any) -> Sequence[Tensor]:
+        """Run the vision tower on the processor's output. The last two axes of a result are placeholders and width."""
 
-    def see(self, images: Sequence[Image.Image]) -> list[View]:
-        text = [self.processor.image_token] * len(images)
+    def process(self, images: Sequence[Image.Image], text: Sequence[str]) -> Any:
+        """The model's ordinary inputs, for one image in each text."""
         inputs = self.processor(
             text=text, images=[[image] for image in images], padding=True, add_special_tokens=False, return_tensors="pt"
         )
-        tokens = [row[mask.bool()] for row, mask in zip(inputs["input_ids"], inputs["attention_mask"], strict=True)]
-        return self.views(inputs.to(self.device), tokens, [image.size for image in images])
+        return inputs.to(self.device, self.head.weight.dtype)
+
+    def see(self, images: Sequence[Image.Image]) -> list[View]:
+        inputs = self.process(images, [self.processor.image_token] * len(images))
+        rows = zip(inputs["input_ids"].cpu(), inputs["attention_mask"].cpu(), strict=True)
+        return self.views(inputs, [ids[mask.bool()] for ids, mask in rows], [image.size for image in images])
+
+    def views(self, inputs: Any, tokens: list[Tensor], sizes: list[tuple[int, int]]) -> list[View]:
+        height, width = inputs["pixel_values"].shape[-2:]
+        return [
+            View(ids, torch.arange(len(ids))[None], features[None], size, (width, height))
+            for ids, features, size in zip(tokens, self.encode(inputs), sizes, strict=True)
+        ]
+
+    def canvas(self, size: tuple[int, int]) -> Box:
+        """What the box frame spans, in pixels of the original image."""
+        return 0, 0, *size
 
     def encoder_output(self, features: Sequence[Tensor]) -> Any:
         """Cached features in the form in which the model takes them."""
@@ -79,12 +96,24 @@ class Backbone(ABC):
             **kwargs,
         ).last_hidden_state[0]
 
-    def template(self, instruction: str) -> tuple[list[int], list[int], list[int]]:
-        """The chat prompt's tokens before the image, between image and query, and after the query."""
-        text = self.processor.apply_chat_template(conversation(instruction, _QUERY), add_generation_prompt=True)
-        before, _, rest = text.rpartition(self.processor.image_token)
-        parts = self.tokenizer([before, *rest.split(_QUERY)], add_special_tokens=False)["input_ids"]
-        return parts[0], parts[1], parts[2]
+    def prompt(self, instruction: str, query: str) -> str:
+        text = self.processor.apply_chat_template(conversation(instruction, query), add_generation_prompt=True)
+        # LLaVA-1.5's template leaves the first token to its tokenizer.
+        first = self.tokenizer.decode(self.tokenizer.encode(""))
+        return text if text.startswith(first) else first + text
+
+    def template(self, instruction: str) -> tuple[list[int], str, str]:
+        """The chat prompt's tokens before the image, and its text between image and query and after the query."""
+        before, _, rest = self.prompt(instruction, _QUERY).rpartition(self.processor.image_token)
+        between, after = rest.split(_QUERY)
+        return self.tokenizer.encode(before, add_special_tokens=False), between, after
+
+    def encode_around(self, before: str, text: str, after: str) -> list[int]:
+        """Tokens of a user's text inside our own. They are encoded as one, since words merge across the seams."""
+        if not any(token in text for token in self._control_tokens):
+            return self.tokenizer.encode(before + text + after, add_special_tokens=False)
+        head, tail = self.tokenizer([before, after], add_special_tokens=False)["input_ids"]
+        return head + self.encode_text(text) + tail
 
     def encode_text(self, text: str) -> list[int]:
         """Tokens of a user's text. The spelling of a control token in it stays plain text."""
@@ -96,6 +125,10 @@ class Backbone(ABC):
         return self.tokenizer.decode(text, skip_special_tokens=False, clean_up_tokenization_spaces=False)
 
     @cached_property
+    def _control_tokens(self) -> list[str]:
+        return [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
+
+    @cached_property
     def stop_tokens(self) -> list[int]:
         """The first one ends an assistant's turn."""
         listed = self.model.generation_config.eos_token_id or []
@@ -104,7 +137,8 @@ class Backbone(ABC):
     @cached_property
     def masked_tokens(self) -> Tensor:
         """The media placeholders, which a completion must never hold."""
-        return torch.tensor(self.tokenizer.convert_tokens_to_ids(list(self.media_tokens)), device=self.device)
+        added = self.tokenizer.get_added_vocab()
+        return torch.tensor([added[token] for token in self.media_tokens if token in added], device=self.device)
 
     @property
     def device(self) -> torch.device:

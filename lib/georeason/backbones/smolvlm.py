@@ -1,20 +1,21 @@
 """SmolVLM, which loads as Idefics3: each image is resized to one square tile."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from georeason.backbones.base import Backbone, View
+from georeason.backbones.base import Backbone
 from georeason.backbones.frames import Frame
 
 
 class SmolVLM(Backbone):
     native_frame = Frame(extent=99, digits=2)  # it has learnt none, and its tokenizer splits digits
     media_tokens = ("<image>", "<fake_token_around_image>", "<global-img>")
+    pointing_request = ""
 
-    def limit_image(self, tokens: int) -> None:
+    def limit_image(self, tokens: int) -> int:
         config, images = self.model.config, self.processor.image_processor
         token_side = config.vision_config.patch_size * config.scale_factor
         across = min(math.isqrt(tokens), config.vision_config.image_size // token_side)
@@ -22,11 +23,7 @@ class SmolVLM(Backbone):
         images.do_image_splitting = images.do_resize = False
         images.max_image_size = {"longest_edge": across * token_side}
         self.processor.image_seq_len = across**2
+        return across**2
 
-    def views(self, inputs: Any, tokens: list[Tensor], sizes: list[tuple[int, int]]) -> list[View]:
-        pixels = inputs["pixel_values"]
-        output = self.model.model.get_image_features(pixels, return_dict=True)
-        return [
-            View(ids, torch.arange(len(ids))[None], features[None], size, (pixels.shape[-1], pixels.shape[-2]))
-            for ids, features, size in zip(tokens, output.pooler_output, sizes, strict=True)
-        ]
+    def encode(self, inputs: Any) -> Sequence[Tensor]:
+        return self.model.model.get_image_features(inputs["pixel_values"], return_dict=True).pooler_output

@@ -7,6 +7,9 @@ import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models
 
+from georeason.backbones.internvl import TOKEN_ROLES
+from georeason.backbones.loading import FAMILIES
+
 _CHAT = (
     "{% for message in messages %}<|im_start|>{% if message.content is string %}{{ message.content }}{% else %}"
     "{% for part in message.content %}{% if part.type == 'image' %}IMAGE{% else %}{{ part.text }}{% endif %}"
@@ -18,7 +21,13 @@ _QWEN_TOKENS = {
     "vision_start_token": "<|vision_start|>",
     "vision_end_token": "<|vision_end|>",
 }
-_SMOL_TOKENS = ("<image>", "<fake_token_around_image>", "<global-img>", "<end_of_utterance>")
+_GLM_TOKENS = {
+    f"{kind}{part}_token": f"<|{place}{kind}|>"
+    for kind in ("image", "video")
+    for part, place in (("", ""), ("_start", "begin_of_"), ("_end", "end_of_"))
+}
+_TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+_TILE = {"image_size": 32, "patch_size": 16}
 _TEXT = {
     "hidden_size": 32,
     "intermediate_size": 64,
@@ -28,7 +37,7 @@ _TEXT = {
 }
 
 
-def piece_tokenizer(pieces: Sequence[str], control: Sequence[str]) -> Any:
+def piece_tokenizer(pieces: Sequence[str], control: Sequence[str], roles: dict[str, str] | None = None) -> Any:
     """Spells text in the fewest `pieces`, and anything else in bytes."""
     vocabulary = dict.fromkeys(["<unk>", *(f"<0x{byte:02X}>" for byte in range(256)), *pieces])
     tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in vocabulary], unk_id=0, byte_fallback=True))
@@ -38,6 +47,7 @@ def piece_tokenizer(pieces: Sequence[str], control: Sequence[str]) -> Any:
         eos_token="<|im_end|>",
         pad_token="<|endoftext|>",
         extra_special_tokens=["<|im_start|>", *control],
+        model_specific_special_tokens=roles or {},
     )
 
 
@@ -49,50 +59,93 @@ def random_model(
     seed: int = 0,
 ) -> tuple[Any, Any]:
     """A model and its processor. `text` and `vision` override fields of the two configs."""
-    tokenizer = piece_tokenizer(pieces, _SMOL_TOKENS if family == "idefics3" else list(_QWEN_TOKENS.values()))
+    tokenizer = piece_tokenizer(pieces, FAMILIES[family].media_tokens, TOKEN_ROLES if family == "internvl" else None)
     ends = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id, "bos_token_id": None}
     text = _TEXT | {"vocab_size": len(tokenizer)} | ends | (text or {})
     text["head_dim"] = text["hidden_size"] // text["num_attention_heads"]
-    build = _smolvlm if family == "idefics3" else _qwen
+    build = {"idefics3": _smolvlm, "internvl": _internvl, "llava": _llava, "llava_onevision": _llava}.get(family, _mrope)
     config, processor = build(family, tokenizer, text, vision or {})
     torch.manual_seed(seed)
     return hf.AutoModelForImageTextToText.from_config(config), processor
 
 
-def _qwen(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> tuple[Any, Any]:
-    tower = {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
-    if family == "qwen3_vl":
-        tower |= {"num_position_embeddings": 64}
-        vision = tower | {"deepstack_visual_indexes": [0]} | vision
-        processor_class, video_class = hf.Qwen3VLProcessor, hf.Qwen3VLVideoProcessor
+def _mrope(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> tuple[Any, Any]:
+    tower: dict[str, Any] = {"depth": 2, "num_heads": 2}
+    if family == "qwen2_vl":
+        tower |= {"embed_dim": 32, "mlp_ratio": 1, "hidden_size": text["hidden_size"]}
     else:
-        vision = tower | {"fullatt_block_indexes": [1]} | vision
-        processor_class, video_class = hf.Qwen2_5_VLProcessor, hf.Qwen2VLVideoProcessor
+        tower |= {"hidden_size": 32, "intermediate_size": 32, "out_hidden_size": text["hidden_size"]}
+    processor_class, video_class, own = {
+        "qwen2_vl": (hf.Qwen2VLProcessor, hf.Qwen2VLVideoProcessor, {}),
+        "qwen2_5_vl": (hf.Qwen2_5_VLProcessor, hf.Qwen2VLVideoProcessor, {"fullatt_block_indexes": [1]}),
+        "qwen3_vl": (
+            hf.Qwen3VLProcessor,
+            hf.Qwen3VLVideoProcessor,
+            {"num_position_embeddings": 64, "deepstack_visual_indexes": [0]},
+        ),
+        "glm4v": (hf.Glm4vProcessor, hf.Glm4vVideoProcessor, {}),
+    }[family]
+    glm = family == "glm4v"
+    tokens, image_class = (_GLM_TOKENS, hf.Glm4vImageProcessor) if glm else (_QWEN_TOKENS, hf.Qwen2VLImageProcessor)
     pairs = text["head_dim"] // 2
     sections = [pairs - 2 * (pairs // 3), pairs // 3, pairs // 3]
     config = hf.AutoConfig.for_model(
         family,
         text_config=text | {"rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": sections}},
-        vision_config=vision | {"out_hidden_size": text["hidden_size"]},
+        vision_config=tower | own | vision,
         tie_word_embeddings=False,
-        **{f"{name}_id": tokenizer.convert_tokens_to_ids(token) for name, token in _QWEN_TOKENS.items()},
+        **{f"{name}_id": tokenizer.convert_tokens_to_ids(token) for name, token in tokens.items()},
     )
     shape = config.vision_config
-    images = hf.Qwen2VLImageProcessor(
+    images = image_class(
         patch_size=shape.patch_size, merge_size=shape.spatial_merge_size, temporal_patch_size=shape.temporal_patch_size
     )
-    template = _CHAT.replace("IMAGE", "<|vision_start|><|image_pad|><|vision_end|>")
+    image = "<|begin_of_image|><|image|><|end_of_image|>" if glm else "<|vision_start|><|image_pad|><|vision_end|>"
+    template = _CHAT.replace("IMAGE", image)
     return config, processor_class(images, tokenizer, video_class(), chat_template=template)
 
 
 def _smolvlm(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> tuple[Any, Any]:
-    tower = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
     config = hf.Idefics3Config(
         text_config=text | {"model_type": "llama"},
-        vision_config=tower | {"image_size": 128, "patch_size": 16} | vision,
+        vision_config=_TOWER | {"image_size": 128, "patch_size": 16} | vision,
         scale_factor=2,
         image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
         pad_token_id=tokenizer.pad_token_id,
     )
     template = _CHAT.replace("IMAGE", "<image>")
     return config, hf.Idefics3Processor(hf.Idefics3ImageProcessor(), tokenizer, chat_template=template)
+
+
+def _internvl(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> tuple[Any, Any]:
+    config = hf.InternVLConfig(
+        text_config=text | {"model_type": "qwen2"},
+        vision_config=_TOWER | _TILE | {"attention_bias": True} | vision,
+        image_token_id=tokenizer.context_image_token_id,
+        image_seq_length=1,
+        tie_word_embeddings=False,
+    )
+    images = hf.GotOcr2ImageProcessor(size={"height": 32, "width": 32})
+    template = _CHAT.replace("IMAGE", "<IMG_CONTEXT>")
+    return config, hf.InternVLProcessor(images, tokenizer, hf.InternVLVideoProcessor(), 1, template)
+
+
+def _llava(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> tuple[Any, Any]:
+    # LLaVA's own templates move the image in front of all text.
+    template = _CHAT.replace("IMAGE", "").replace("{% else %}", "{% else %}<image>", 1)
+    shared = {"image_token_index": tokenizer.convert_tokens_to_ids("<image>"), "tie_word_embeddings": False}
+    if family == "llava":
+        tower = _TOWER | {"model_type": "clip_vision_model", "image_size": 64, "patch_size": 16} | vision
+        config = hf.LlavaConfig(text_config=text | {"model_type": "llama"}, vision_config=tower, **shared)
+        images = hf.CLIPImageProcessor(size={"shortest_edge": 64}, crop_size=64)
+        return config, hf.LlavaProcessor(images, tokenizer, 16, "default", template, num_additional_image_tokens=1)
+    layouts = [[32 * rows, 32 * columns] for rows in (1, 2, 3) for columns in (1, 2, 3)]
+    config = hf.LlavaOnevisionConfig(
+        text_config=text | {"model_type": "qwen2"},
+        vision_config=_TOWER | _TILE | {"model_type": "siglip_vision_model", "vision_use_head": False} | vision,
+        image_grid_pinpoints=layouts,
+        video_token_index=tokenizer.convert_tokens_to_ids("<video>"),
+        **shared,
+    )
+    images = hf.LlavaOnevisionImageProcessor(size={"height": 32, "width": 32}, image_grid_pinpoints=layouts)
+    return config, hf.LlavaOnevisionProcessor(images, tokenizer, hf.LlavaOnevisionVideoProcessor(), 4, "full", template)

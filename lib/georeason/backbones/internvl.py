@@ -1,0 +1,38 @@
+"""InternVL: an image is cut into square tiles, followed by a thumbnail if there are several."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutputWithPooling
+
+from georeason.backbones.base import Backbone
+from georeason.backbones.frames import Frame
+
+TOKEN_ROLES = {
+    "start_image_token": "<img>",
+    "end_image_token": "</img>",
+    "context_image_token": "<IMG_CONTEXT>",
+    "video_token": "<video>",
+}
+MAX_TILES = 12  # as in training
+
+
+class InternVL(Backbone):
+    native_frame = Frame(extent=1000)
+    media_tokens = tuple(TOKEN_ROLES.values())
+    pointing_request = "Please provide the bounding box coordinate of the region this sentence describes: <ref>{}</ref>"
+
+    def limit_image(self, tokens: int) -> int:
+        per_tile = self.processor.image_seq_length
+        tiles = self.processor.image_processor.max_patches = min(max(1, tokens // per_tile - 1), MAX_TILES)
+        return per_tile * (tiles + (tiles > 1))
+
+    def encode(self, inputs: Any) -> Sequence[Tensor]:
+        tiles = self.model.model.get_image_features(inputs["pixel_values"], return_dict=True).pooler_output
+        counts = (inputs["input_ids"] == self.processor.image_token_id).sum(1)
+        return tiles.flatten(0, 1).split(counts.tolist())
+
+    def encoder_output(self, features: Sequence[Tensor]) -> Any:
+        return BaseModelOutputWithPooling(pooler_output=torch.cat(list(features), dim=1))
