@@ -1,19 +1,24 @@
-# Real weights on real imagery, sized for a CPU. Needs DATA, the NWPU VHR-10 folder.
+# Real weights on real imagery, sized for a CPU. DATA is the NWPU VHR-10 folder; without it, the set is fetched.
 backbone: smolvlm-256m
-chips: 4
+download: true
+chips: 8
 held_out_chips: 3
 reasoning_share: 1  # the model has never been taught to point, so SFT uses every answer
 image_tokens: 16  # 256 px, about the size of a chip
+vision_layers: 5
+language_layers: 4
 instruction: "Reply <think>why</think><answer>subject: box, object: box</answer>, boxes {frame}."
 max_new_tokens: 48
+optimizer: muon
 lora_rank: 32
-lora_alpha: 128
-sft_epochs: 2
+lora_alpha: 64
+sft_epochs: 2.5
 sft_batch: 4
-sft_learning_rate: 7.0e-4
+sft_learning_rate: 0.02
 sft_dropout: 0
-sft_validations: 2
-grpo_steps: 100
-grpo_prompts: 1
-grpo_learning_rate: 1.0e-5
-grpo_validations: 1
+sft_validations: 3
+grpo_steps: 150
+grpo_prompts: 4
+grpo_learning_rate: 0.001
+grpo_beta: 0
+grpo_validations: 2

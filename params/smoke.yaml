@@ -1,5 +1,6 @@
 # Runs every step in seconds, with no download. Its scores mean nothing.
 backbone: tiny-qwen3-vl
+stand_in: true
 generated: true
 train_examples: 24
 val_examples: 4

@@ -13,7 +13,7 @@ from georeason.errors import InputError
 def data(args: argparse.Namespace) -> None:
     from georeason.data.builder import build_examples
     from georeason.data.examples import write_records
-    from georeason.data.nwpu import read_nwpu
+    from georeason.data.readers.nwpu import read_nwpu
 
     if args.out.exists() and not args.force:
         raise InputError(f"{args.out} exists. Choose another --out, or add --force to replace it.")

@@ -8,6 +8,6 @@ class InputError(Exception):
 
 
 def explain(error: ValidationError) -> str:
-    """A validation error on one line: each bad field and what is wrong with it."""
-    faults = [(".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors()]
+    """A validation error on one line: the first bad fields and what is wrong with them."""
+    faults = [(".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors()[:5]]
     return "; ".join(f"{field}: {cause}" if field else cause for field, cause in faults).replace("Value error, ", "")

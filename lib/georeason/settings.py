@@ -23,6 +23,7 @@ from pydantic import (
 from georeason.errors import InputError, explain
 
 Share = Annotated[float, Field(ge=0, le=1)]
+DEMO, RANDOM = "demo", "random:"  # checkpoints that are made on the spot
 PARAMETERS_CELL = "# Parameters"  # how the notebooks' own cell and papermill's injected one both begin
 
 
@@ -37,6 +38,7 @@ class Settings(BaseModel):
 
     data: str = ""  # an examples file or an NWPU folder; empty for generated scenes
     generated: bool = False
+    download: bool = False  # fetch NWPU VHR-10 when `data` is empty
     train_examples: PositiveInt = 10305
     val_examples: PositiveInt = 1000
     test_examples: PositiveInt = 1786
@@ -46,12 +48,17 @@ class Settings(BaseModel):
 
     backbone: str
     checkpoint: str
+    family: str = ""
+    stand_in: bool = False  # a tiny random model of the family replaces the checkpoint
     reported_as: str = ""
     weights_gib: NonNegativeFloat = 0
     gpu_gib: NonNegativeFloat = 0
     pretrain_steps: PositiveInt = 1
     image_tokens: PositiveInt = 841
     location_tokens: bool = False
+    vision_layers: PositiveInt | None = None  # these three apply to a backbone with location tokens
+    language_layers: PositiveInt | None = None
+    tower_steps: PositiveInt = 2000
     box_frame: PositiveInt | None = None
     instruction: str = ""
     max_new_tokens: PositiveInt = 512
@@ -126,9 +133,13 @@ def load_settings(profile: str = "smoke", **overrides: Any) -> Settings:
     if values.get("data"):
         values["data"] = str((root / Path(str(values["data"])).expanduser()).resolve())
     try:
-        return Settings(**values)
+        settings = Settings(**values)
     except ValidationError as error:
         raise InputError(f"Bad setting. {explain(error)}. See docs/settings.md.") from None
+    if settings.stand_in and settings.family and "checkpoint" not in overrides:
+        tiny = {"checkpoint": RANDOM + settings.family, "reported_as": "", "weights_gib": 0, "gpu_gib": 0}
+        return settings.model_copy(update=tiny)
+    return settings
 
 
 def notebook_settings(namespace: Mapping[str, Any]) -> Settings:

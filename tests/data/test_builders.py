@@ -12,7 +12,7 @@ from georeason.data.chips import Chip
 from georeason.data.examples import check_images, fingerprint
 from georeason.data.images import open_image
 from georeason.data.labels import Label
-from georeason.data.nwpu import read_nwpu
+from georeason.data.readers.nwpu import read_nwpu
 from georeason.data.scenes import LOOKS, generate_examples, hard_facts, random_scene
 from georeason.errors import InputError
 

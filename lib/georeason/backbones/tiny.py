@@ -63,7 +63,9 @@ def random_model(
     ends = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id, "bos_token_id": None}
     text = _TEXT | {"vocab_size": len(tokenizer)} | ends | (text or {})
     text["head_dim"] = text["hidden_size"] // text["num_attention_heads"]
-    build = {"idefics3": _smolvlm, "internvl": _internvl, "llava": _llava, "llava_onevision": _llava}.get(family, _mrope)
+    build = {"idefics3": _smolvlm, "internvl": _internvl, "llava": _llava, "llava_onevision": _llava}.get(
+        family, _mrope
+    )
     config, processor = build(family, tokenizer, text, vision or {})
     torch.manual_seed(seed)
     return hf.AutoModelForImageTextToText.from_config(config), processor

@@ -1,20 +1,21 @@
 """Multi-entity examples from detection labels alone."""
 
 import random
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from georeason.answers import Entity
 from georeason.data.chips import random_chip
-from georeason.data.examples import VALIDATION_SHARE, Example, Split
+from georeason.data.examples import Example
 from georeason.data.expressions import choose, expression, reasoning
 from georeason.data.images import image_size, open_image
 from georeason.data.labels import Label, LabelledImage
 from georeason.data.relations import Fact, facts
+from georeason.data.splits import Split, pictures, split_pictures
 from georeason.files import digest, file_digest, replacing
 from georeason.progress import track
 
-TEST_SHARE = 0.2
 REASONING_SHARE = 0.2
 QUESTIONS_PER_IMAGE = 2
 TRIES_PER_CHIP = 20
@@ -45,18 +46,6 @@ def keep_reasoning(examples: Sequence[Example], count: int) -> list[Example]:
     return [e if e.id in kept else e.model_copy(update={"think": None}) for e in examples]
 
 
-def split_images(images: Sequence[LabelledImage]) -> list[Split]:
-    """A split for each image, by content, so copies under other names stay together."""
-    contents = [file_digest(image.path) for image in images]
-    order = sorted(set(contents))  # sorting digests shuffles them
-    test = max(1, round(TEST_SHARE * len(order)))
-    held = test + max(1, round(VALIDATION_SHARE * (len(order) - test)))
-    splits: dict[str, Split] = {
-        content: "test" if rank < test else "val" if rank < held else "train" for rank, content in enumerate(order)
-    }
-    return [splits[content] for content in contents]
-
-
 def build_examples(
     images: Sequence[LabelledImage],
     folder: Path,
@@ -69,13 +58,16 @@ def build_examples(
     `held_out_chips` sets another number for validation and test images.
     """
     images = [image for image in images if len(image.labels) > 1]
-    examples: list[Example] = []
-    for image, split in track(list(zip(images, split_images(images), strict=True)), "Writing examples"):
+    splits, examples = split_pictures(pictures(image.path for image in images)), list[Example]()
+    stems = Counter(image.path.stem for image in images)
+    for number, image in enumerate(track(images, "Writing examples")):
+        split, prefix = splits[image.path], f"{number}-" if stems[image.path.stem] > 1 else ""  # train/1.jpg, val/1.jpg
         rng = random.Random(image.path.stem)
         count = chips if split == "train" else held_out_chips or chips
         for view in _chips(image, split, count, folder, rng) if chips else [image]:
             chosen = choose(facts(view.labels), QUESTIONS_PER_IMAGE, rng)
-            examples += describe(chosen, view, split, rng, source=image.path.name)
+            described = describe(chosen, view, split, rng, source=prefix + image.path.name)
+            examples += (example.model_copy(update={"id": prefix + example.id}) for example in described)
     return keep_reasoning(examples, round(reasoning_share * sum(e.split == "train" for e in examples)))
 
 

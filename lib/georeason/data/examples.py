@@ -1,6 +1,7 @@
 """The example and prediction records, and their JSON Lines files. docs/data.md gives the fields."""
 
 import math
+import operator
 import os
 import random
 from collections.abc import Iterable, Sequence
@@ -12,11 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from georeason.answers import TAGS, Entity, boxes_of
 from georeason.boxes import area, intersection, is_valid
 from georeason.data.images import image_size
+from georeason.data.splits import VALIDATION_SHARE, Split, pictures
 from georeason.errors import InputError, explain
 from georeason.files import digest, file_digest, numbered_lines, write_text
-
-Split = Literal["train", "val", "test"]
-VALIDATION_SHARE = 0.05
 
 
 class Record(BaseModel):
@@ -36,6 +35,8 @@ class Example(Record):
     think: str | None = None
     relation: str | None = None
     source: str | None = None  # the image that a chip was cut from
+    # A published split is kept as it is, even if it shares images.
+    official_split: bool = Field(False, exclude_if=operator.not_)
 
     @property
     def scene(self) -> str:
@@ -101,7 +102,7 @@ def write_records(path: Path, records: Iterable[Record]) -> None:
 
 
 def check_images(examples: Sequence[Example], origin: Path) -> None:
-    """Stop unless every image opens, holds its boxes, and lies in one split only."""
+    """Stop unless every image opens, holds its boxes, and lies in one split only or in official ones."""
     sizes: dict[Path, tuple[int, int]] = {}
     contents: dict[Path, str] = {}
     first: dict[str, Example] = {}
@@ -116,11 +117,21 @@ def check_images(examples: Sequence[Example], origin: Path) -> None:
                 raise InputError(f"{place}: box {list(box)} lies outside the {sizes[image]} image. Give pixels.")
         for key in (contents[image], example.scene):
             other = first.setdefault(key, example)
-            if other.split != example.split:
+            if other.split != example.split and not (other.official_split and example.official_split):
                 raise InputError(
                     f"{place} ({example.split}) shows the same image as {other.id!r} ({other.split}), "
                     "which would leak answers. Put both in one split."
                 )
+
+
+def overlap(examples: Sequence[Example]) -> str:
+    """Says how many images the official splits share, if they do."""
+    splits: dict[Path, set[Split]] = {}
+    for example in examples:
+        if example.official_split:
+            splits.setdefault(example.image, set()).add(example.split)
+    shared = sum(len(found) > 1 for found in splits.values())
+    return f"The official splits share {shared:,} of their {len(splits):,} images, and are kept so." if shared else ""
 
 
 def with_validation(examples: Sequence[Example]) -> list[Example]:
@@ -128,7 +139,7 @@ def with_validation(examples: Sequence[Example]) -> list[Example]:
     if any(example.split == "val" for example in examples):
         return list(examples)
     train = [example for example in examples if example.split == "train"]
-    contents = {image: file_digest(image) for image in {example.image for example in train}}
+    contents = pictures(example.image for example in train if not example.source)
     scenes = {e.id: e.source or contents[e.image] for e in train}  # copies of an image are one scene
     distinct = sorted(set(scenes.values()))
     held = set(random.Random(0).sample(distinct, math.ceil(VALIDATION_SHARE * len(distinct))))

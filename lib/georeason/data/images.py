@@ -49,6 +49,20 @@ def image_size(path: Path) -> tuple[int, int]:
         raise _unreadable(path, error) from None
 
 
+def thumbnail(path: Path, side: int) -> np.ndarray:
+    """Grey levels `[side, side]`. A JPEG is decoded at a fraction of its size, which is several times faster."""
+    size, smooth = (side, side), Image.Resampling.BILINEAR
+    if path.suffix.lower() not in (".jpg", ".jpeg"):
+        return np.asarray(open_image(path).resize(size, smooth).convert("L"), dtype=float)
+    try:
+        with Image.open(path) as image:
+            _, extent = image.draft("RGB", (8 * side, 8 * side)) or (None, None)
+            small = ImageOps.exif_transpose(image.convert("RGB").resize(size, smooth, extent))
+    except (OSError, Image.DecompressionBombError) as error:
+        raise _unreadable(path, error) from None
+    return np.asarray(small.convert("L"), dtype=float)
+
+
 def _is_tiff(path: Path) -> bool:
     return path.suffix.lower() in (".tif", ".tiff")
 

@@ -10,10 +10,11 @@ from PIL import Image, ImageDraw
 
 from georeason.boxes import Box, gap
 from georeason.data.builder import QUESTIONS_PER_IMAGE, describe, keep_reasoning
-from georeason.data.examples import Example, Split
+from georeason.data.examples import Example
 from georeason.data.expressions import choose
 from georeason.data.labels import Label, LabelledImage
 from georeason.data.relations import Fact, facts
+from georeason.data.splits import Split
 from georeason.files import replacing
 
 SIDE = 128

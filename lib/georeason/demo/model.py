@@ -3,7 +3,7 @@
 import torch
 
 from georeason.backbones import Backbone, wrap
-from georeason.backbones.locations import FRAME, PIECES, PositionCode
+from georeason.backbones.locations import FRAME, PIECES, PositionCode, token_codes
 from georeason.backbones.tiny import random_model
 from georeason.data.expressions import WORDINGS
 from georeason.data.relations import EXTREMES
@@ -68,7 +68,7 @@ def newborn() -> Backbone:
 
     position = PositionCode(WIDTH)
     tower.pos_embed.weight.copy_(0.6 * position.grid(SIDE // PATCH))
-    for tokens, code in position.families(backbone.tokenizer):
+    for tokens, code in token_codes(backbone.tokenizer, position, position, position):
         embeddings[tokens] = embeddings[tokens[0]] + 0.25 * code
         backbone.head.weight[tokens] = backbone.head.weight[tokens[0]] + 0.12 * code
     for kind in LOOKS:

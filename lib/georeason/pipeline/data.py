@@ -9,15 +9,16 @@ from typing import Any
 from georeason.data.builder import build_examples
 from georeason.data.examples import (
     Example,
-    Split,
     check_images,
     fingerprint,
     read_examples,
     with_validation,
     write_records,
 )
-from georeason.data.nwpu import WHERE, read_nwpu
+from georeason.data.notes import Notes
+from georeason.data.readers.nwpu import WHERE, read_nwpu
 from georeason.data.scenes import generate_examples
+from georeason.data.splits import Split
 from georeason.errors import InputError
 from georeason.files import digest, file_digest
 from georeason.pipeline.runs import stage
@@ -84,7 +85,7 @@ def _source(settings: Settings, images: Path) -> tuple[dict[str, Any], Callable[
         reasoned = round(settings.reasoning_share * settings.train_examples)
         return {"sizes": sizes, "with_reasoning": reasoned}, partial(generate_examples, images, sizes, reasoned)
     if source.is_dir():
-        labelled = read_nwpu(source)
+        labelled = read_nwpu(source, Notes())
         content = digest([(file_digest(image.path), image.labels) for image in labelled])
         inputs = settings.named("data", "chips", "held_out_chips", "reasoning_share") | {"content": content}
         chips = settings.chips, settings.held_out_chips

@@ -116,7 +116,7 @@ def _check_examples(settings: Settings, data: Data) -> None:
 
 
 def _inputs(settings: Settings, data: Data, *names: str) -> dict[str, Any]:
-    return describe_model(settings) | settings.named(*names) | {"data": data.fingerprint}
+    return describe_model(settings, data) | settings.named(*names) | {"data": data.fingerprint}
 
 
 def _baseline_inputs(settings: Settings, data: Data) -> dict[str, Any]:

@@ -6,27 +6,30 @@ from typing import Any
 
 from georeason.backbones import Backbone, Frame, load_backbone
 from georeason.backbones.locations import FRAME, add_location_tokens
+from georeason.backbones.smolvlm import SmolVLM
 from georeason.demo.model import newborn, untrained
 from georeason.demo.pretrain import Pretrainer
 from georeason.errors import InputError
 from georeason.files import digest, file_digest
+from georeason.pipeline.data import Data
 from georeason.pipeline.runs import Run, stage
 from georeason.policy import INSTRUCTION, Policy
-from georeason.settings import Settings
+from georeason.settings import DEMO, RANDOM, Settings
 from georeason.train.lora import load_adapter
+from georeason.train.pointing import POOL, teach_tower
 
-DEMO, RANDOM = "demo", "random:"  # checkpoints that are made on the spot
 
-
-def describe_model(settings: Settings) -> dict[str, Any]:
+def describe_model(settings: Settings, data: Data) -> dict[str, Any]:
     """All that decides how the base model reads an example. A run stores it, and loading a run uses it."""
     model = settings.named("checkpoint", "image_tokens", "box_frame", "max_new_tokens")
     folder = Path(settings.checkpoint)
     if settings.checkpoint == DEMO or settings.checkpoint.startswith(RANDOM) or settings.location_tokens:
         if settings.box_frame not in (None, FRAME.extent):
             raise InputError(f"{settings.backbone} has location tokens, which run {FRAME}. Leave box_frame unset.")
-        folder = _made_model(settings)
+        folder = _made_model(settings, data)
         model |= {"checkpoint": str(folder.relative_to(settings.folder)), "box_frame": FRAME.extent}
+        if settings.location_tokens and settings.vision_layers:  # the same pixels, as finer tokens
+            model["image_tokens"] *= (4 // POOL) ** 2
     return model | {"weights": _weights(folder), "instruction": settings.instruction or INSTRUCTION}
 
 
@@ -55,23 +58,27 @@ def _weights(folder: Path) -> list[str]:
     return [file_digest(path) for path in sorted(folder.glob("*")) if path.suffix in (".safetensors", ".bin")]
 
 
-def _made_model(settings: Settings) -> Path:
+def _made_model(settings: Settings, data: Data) -> Path:
     """The folder is named by its inputs, so it stays in place for every run that was trained on it."""
     if settings.checkpoint == DEMO:
         inputs = settings.named("checkpoint", "pretrain_steps")
     else:
         inputs = settings.named("checkpoint") | {"weights": _weights(Path(settings.checkpoint))}
+        if settings.location_tokens and settings.language_layers:
+            inputs |= settings.named("language_layers")
+        if settings.location_tokens and settings.vision_layers:
+            inputs |= settings.named("vision_layers", "tower_steps", "image_tokens") | {"data": data.fingerprint}
     folder = settings.folder / "models" / f"{settings.backbone}-{digest(inputs)[:8]}"
     if not Run(folder).finished:
         with stage(folder, inputs, settings):
-            backbone = _make(settings, folder / "checkpoints")
+            backbone = _make(settings, data, folder / "checkpoints")
             backbone.model.save_pretrained(folder)
             backbone.processor.save_pretrained(folder)
         shutil.rmtree(folder / "checkpoints", ignore_errors=True)
     return folder
 
 
-def _make(settings: Settings, checkpoints: Path) -> Backbone:
+def _make(settings: Settings, data: Data, checkpoints: Path) -> Backbone:
     if settings.checkpoint.startswith(RANDOM):
         return untrained(settings.checkpoint.removeprefix(RANDOM))
     if settings.checkpoint == DEMO:
@@ -79,5 +86,13 @@ def _make(settings: Settings, checkpoints: Path) -> Backbone:
         Pretrainer(backbone, settings.pretrain_steps, checkpoints).fit()
     else:
         backbone = load_backbone(settings.checkpoint, settings.image_tokens)
-        add_location_tokens(backbone.model.cpu().float(), backbone.tokenizer)
+        codes = add_location_tokens(backbone.model.cpu().float(), backbone.tokenizer)
+        if (settings.vision_layers or settings.language_layers) and not isinstance(backbone, SmolVLM):
+            raise InputError(f"Only SmolVLM's layers can be cut. For {settings.backbone}, turn location_tokens off.")
+        if settings.language_layers:
+            decoder = backbone.model.get_decoder()
+            del decoder.layers[settings.language_layers :]
+            backbone.model.config.text_config.num_hidden_layers = len(decoder.layers)
+        if settings.vision_layers:
+            teach_tower(backbone, data.train, codes, settings.vision_layers, settings.tower_steps)
     return backbone

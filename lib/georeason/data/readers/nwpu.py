@@ -1,10 +1,15 @@
 """The reader of NWPU VHR-10 (Cheng, Han and colleagues; research use only)."""
 
 import re
+import shutil
 from pathlib import Path
+
+from huggingface_hub import cached_assets_path, hf_hub_download
 
 from georeason.boxes import is_valid
 from georeason.data.labels import Label, LabelledImage
+from georeason.data.notes import Notes
+from georeason.data.readers.folders import IMAGE_SUFFIXES, find_files, folded
 from georeason.errors import InputError
 from georeason.files import numbered_lines
 
@@ -24,20 +29,35 @@ WHERE = (
     "Get NWPU VHR-10 from https://huggingface.co/datasets/isaaccorley/vhr10, unpack it, "
     "and give the folder that holds 'positive image set' and 'ground truth'."
 )
+REPOSITORY, ARCHIVE = "isaaccorley/vhr10", "NWPU VHR-10 dataset.zip"
+REVISION = "60ecc4be33609184e2224606858cd00b7daba8df"
 _LINE = re.compile(r"\s*" + r"\s*".join([r"\(", r"(\d+)", ",", r"(\d+)", r"\)", ","] * 2) + r"\s*(\d+)\s*")
 
 
-def read_nwpu(root: Path) -> list[LabelledImage]:
-    images = _files(root, "positive image set", (".jpg", ".jpeg", ".png", ".tif", ".tiff"))
+def fetch_nwpu() -> Path:
+    """The set, downloaded and unpacked into the Hub client's cache if it is not there yet."""
+    folder = cached_assets_path("georeason", "nwpu-vhr10")
+    if not (folder / ".unpacked").exists():
+        try:
+            archive = hf_hub_download(REPOSITORY, ARCHIVE, repo_type="dataset", revision=REVISION)
+        except OSError as error:
+            raise InputError(f"NWPU VHR-10 cannot be downloaded ({type(error).__name__}). {WHERE}") from None
+        shutil.unpack_archive(archive, folder, "zip")
+        (folder / ".unpacked").touch()
+    return folder
+
+
+def read_nwpu(root: Path, notes: Notes) -> list[LabelledImage]:
+    images = _files(root, "positive image set", IMAGE_SUFFIXES)
     truths = _files(root, "ground truth", (".txt",))
     if unpaired := sorted(images.keys() ^ truths.keys()):
         lone, lacks = (images[unpaired[0]], "labels") if unpaired[0] in images else (truths[unpaired[0]], "image")
         raise InputError(f"{lone} has no {lacks} of the same name. Restore the missing file, or remove this one.")
-    return [LabelledImage(images[name], read_labels(truths[name])) for name in sorted(truths)]
+    return [LabelledImage(images[name], read_labels(truths[name], notes)) for name in sorted(truths)]
 
 
-def read_labels(path: Path) -> list[Label]:
-    labels = []
+def read_labels(path: Path, notes: Notes) -> list[Label]:
+    labels: dict[Label, None] = {}
     for number, line in numbered_lines(path):
         found = _LINE.fullmatch(line)
         if not found:
@@ -45,15 +65,17 @@ def read_labels(path: Path) -> list[Label]:
         x1, y1, x2, y2, category = map(int, found.groups())
         if not is_valid((x1, y1, x2, y2)) or not 1 <= category <= len(CATEGORIES):
             raise InputError(f"{path}, line {number}: {line!r} needs x1 < x2, y1 < y2 and a class from 1 to 10.")
-        labels.append(Label(CATEGORIES[category - 1], (x1, y1, x2, y2)))
-    return list(dict.fromkeys(labels))
+        if (label := Label(CATEGORIES[category - 1], (x1, y1, x2, y2))) in labels:
+            notes.drop("the box repeats an earlier one", f"{path}, line {number}")
+        labels[label] = None
+    return list(labels)
 
 
 def _files(root: Path, folder: str, suffixes: tuple[str, ...]) -> dict[str, Path]:
     """The files of a folder by stem. Copies of the set spell the folder with spaces or underscores."""
-    for child in root.glob("*/"):
-        if re.sub("[_-]", " ", child.name.lower()) == folder:
-            paths = [p for p in child.iterdir() if p.suffix.lower() in suffixes and not p.name.startswith(".")]
-            if paths:
-                return {path.stem.lower(): path for path in paths}
+    paths = [path for path in find_files(root, *suffixes) if re.sub("[_-]", " ", path.parent.name.lower()) == folder]
+    if len({path.parent for path in paths}) > 1:
+        raise InputError(f"{root} has several folders '{folder}'. Give the folder of one copy of the set.")
+    if paths:
+        return {folded(path.stem): path for path in paths}
     raise InputError(f"{root} has no folder '{folder}' with files in it. {WHERE}")

@@ -1,0 +1,165 @@
+"""The `messages` and `images` JSON of ms-swift and LLaMA-Factory, read and written."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
+
+from georeason.answers import Entity, parse_answer, scale_entities, write_answer
+from georeason.data.examples import Example, by_image
+from georeason.data.images import image_size
+from georeason.data.notes import Notes
+from georeason.data.readers.folders import Images, find_files
+from georeason.data.splits import Split, pictures, split_pictures
+from georeason.errors import InputError, explain
+from georeason.files import numbered_lines, read_text, write_json, write_text
+
+BoxFrame = Literal["pixels", "1000", "100", "1"]
+IMAGE, INDEX = "<image>", "dataset_info.json"
+_THINK = re.compile(r"\s*<think>(.*?)</think>", re.DOTALL)
+
+
+class _Message(BaseModel):
+    role: str = Field(validation_alias=AliasChoices("role", "from"))
+    content: str = Field(validation_alias=AliasChoices("content", "value"))
+
+
+class _Image(BaseModel):
+    path: str
+
+
+class _Objects(BaseModel):
+    """ms-swift's stand-ins: each `<bbox>` and `<ref-object>` in the text takes the next of these."""
+
+    ref: list[str] = []
+    bbox: list[list[float]] = []
+    bbox_type: Literal["real", "norm1"] = "real"
+
+
+class _Chat(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    messages: list[_Message] = Field(validation_alias=AliasChoices("messages", "conversations"))
+    images: str | list[str | _Image] = Field(validation_alias=AliasChoices("images", "image"))
+    solution: str = ""  # ms-swift's place for the answer in GRPO data
+    objects: _Objects = _Objects()
+    id: str | None = None
+    split: Split | None = None
+    box_frame: BoxFrame | None = None
+    relation: str | None = None
+    source: str | None = None
+
+
+def write_chats(folder: Path, examples: Sequence[Example], instruction: str, frame: BoxFrame) -> list[Path]:
+    """A file for each split, so that no trainer is handed test examples, and LLaMA-Factory's index of them."""
+    system = instruction.replace("{frame}", "in pixels" if frame == "pixels" else f"from 0 to {frame}")
+    number_format = {"pixels": ".10g", "1": ".3f"}.get(frame, ".0f")
+    lines: dict[Path, list[str]] = {}
+    for group in by_image(examples):
+        x, y = _per_pixel(frame, group[0].image)
+        for example in group:
+            if IMAGE in example.query + (example.think or ""):
+                raise InputError(
+                    f"Example {example.id!r} holds {IMAGE}, which marks an image in this format. Reword it."
+                )
+            answer = write_answer(scale_entities(example.entities, x, y), example.think or "", number_format)
+            turns = {"system": system, "user": IMAGE + example.query, "assistant": answer}
+            messages = [{"role": role, "content": content} for role, content in turns.items()]
+            record = {"messages": messages, "images": [str(example.image)], "solution": answer, "box_frame": frame}
+            record |= example.model_dump(include={"id", "split", "relation", "source"})
+            lines.setdefault(folder / f"{example.split}.jsonl", []).append(json.dumps(record, ensure_ascii=False))
+    for path, records in lines.items():
+        write_text(path, "\n".join(records) + "\n")
+    tags = {"role_tag": "role", "content_tag": "content", "user_tag": "user", "assistant_tag": "assistant"}
+    layout = {"formatting": "sharegpt", "columns": {"messages": "messages", "images": "images"}, "tags": tags}
+    write_json(folder / INDEX, {f"georeason_{path.stem}": {"file_name": path.name} | layout for path in lines})
+    return list(lines)
+
+
+def read_chats(path: Path, notes: Notes, frame: BoxFrame | None = None) -> list[Example]:
+    """A record's split is its own, or else its file's name says it. Without either, images are split by content."""
+    files = [file for file in find_files(path, ".json", ".jsonl") if file.name != INDEX]
+    if not files:
+        raise InputError(f"{path} is not a JSON file, and holds none. Check the path.")
+    images, rows = Images(path), list[dict[str, Any]]()
+    for file in files:
+        named = {*re.split(r"[\W_]", file.stem.lower())} & {*get_args(Split)}
+        for index, (place, chat) in enumerate(_chats(file)):
+            if fields := _fields(chat, frame, images, file, place, notes):
+                split = chat.split or (min(named) if len(named) == 1 else None)
+                rows.append(fields | {"id": chat.id or f"{file.stem}-{index}", "split": split, "place": place})
+    if unsplit := [row for row in rows if not row["split"]]:
+        if len(unsplit) < len(rows):
+            raise InputError(f"{unsplit[0]['place']} has no split, but others do. Add 'split', or name its file train.")
+        splits = split_pictures(pictures(row["image"] for row in rows))
+        rows = [row | {"split": splits[row["image"]]} for row in rows]
+    examples: dict[str, Example] = {}
+    for row in rows:
+        place = row.pop("place")
+        if row["id"] in examples:
+            notes.repair("its id was taken, so it got a suffix", place)
+            row["id"] += f"-{len(examples)}"
+        try:
+            examples[row["id"]] = Example(**row)
+        except ValidationError as error:
+            notes.drop(explain(error), place)
+    return list(examples.values())
+
+
+def _chats(file: Path) -> Iterator[tuple[str, _Chat]]:
+    """From one JSON list, or from an object on each line."""
+    place, text = str(file), read_text(file)
+    try:
+        if text.lstrip().startswith("["):
+            for number, record in enumerate(json.loads(text), 1):
+                yield (place := f"{file}, record {number}"), _Chat.model_validate(record)
+        else:
+            for number, line in numbered_lines(file):
+                yield (place := f"{file}, line {number}"), _Chat.model_validate_json(line)
+    except (ValueError, RecursionError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else error
+        raise InputError(f"{place}: {cause}. Each record must be a JSON object with 'messages' and 'images'.") from None
+
+
+def _fields(
+    chat: _Chat, frame: BoxFrame | None, images: Images, file: Path, place: str, notes: Notes
+) -> dict[str, Any] | None:
+    names = [chat.images] if isinstance(chat.images, str) else chat.images
+    asked = [message.content for message in chat.messages if message.role in ("user", "human")]
+    replies = [message.content for message in chat.messages if message.role in ("assistant", "gpt")]
+    if len(names) != 1 or len(asked) != 1:
+        notes.drop("it is not one question about one image", place)
+        return None
+    if chat.objects.bbox:
+        frame = "pixels" if chat.objects.bbox_type == "real" else "1"
+    if not (frame := chat.box_frame or frame):
+        raise InputError(f"{place} does not say what its boxes are measured in. Add --frame pixels, 1000, 100 or 1.")
+    query, reply = _filled([asked[0], replies[0] if replies else chat.solution], chat.objects)
+    answer, thought = parse_answer(reply), _THINK.match(reply)
+    if not answer.parsed:
+        notes.drop("its answer has no 'subject: [(x1,y1),(x2,y2)]' in <answer> tags", place)
+        return None
+    image = images.find(names[0] if isinstance(names[0], str) else names[0].path, file, place)
+    (x, y), size, entities = _per_pixel(frame, image), image_size(image), list[Entity]()
+    for entity in scale_entities(answer.entities, 1 / x, 1 / y):
+        if not (box := notes.usable(entity["box"], size, place)):
+            return None
+        entities.append({"role": entity["role"], "box": box})
+    think = (thought[1].strip() if thought else "") or None
+    text = {"query": query.replace(IMAGE, "").strip(), "think": think}
+    return text | {"image": image, "entities": entities, "relation": chat.relation, "source": chat.source}
+
+
+def _filled(texts: Sequence[str], objects: _Objects) -> list[str]:
+    values = {"<bbox>": map(str, objects.bbox), "<ref-object>": iter(objects.ref)}
+    return [re.sub("<bbox>|<ref-object>", lambda found: next(values[found[0]], found[0]), text) for text in texts]
+
+
+def _per_pixel(frame: BoxFrame, image: Path) -> tuple[float, float]:
+    if frame == "pixels":
+        return 1, 1
+    width, height = image_size(image)
+    return int(frame) / width, int(frame) / height
