@@ -1,5 +1,5 @@
-PROFILE ?= demo
 BACKBONES ?=
+PROFILE ?= $(if $(and $(BACKBONES),$(filter check,$(MAKECMDGOALS))),paper,demo)
 DATA ?=
 SEED ?= 0
 OUT ?= outputs
@@ -17,10 +17,14 @@ endif
 # Recipes read these from the environment, so spaces and quotes in a path stay text.
 export PROFILE BACKBONES DATA SEED OUT
 
-.PHONY: help reproduce-table2 lab test lint bench
+TABLES := reproduce-table2 reproduce-table3 reproduce-table4
+.PHONY: help $(TABLES) check lab test lint bench
 
 help:
 	@echo "make reproduce-table2   data, baseline, SFT, GRPO, then Table 2"
+	@echo "make reproduce-table3   SFT only, GRPO only, and both"
+	@echo "make reproduce-table4   GRPO without the tag reward, without the relation reward, and our variant"
+	@echo "make check              confirm that BACKBONES will train, with the paper profile's settings unless PROFILE is set"
 	@echo "make lab                open the notebooks in JupyterLab"
 	@echo "make test               the tests, and the notebooks on the smoke profile"
 	@echo "make lint               ruff and mypy"
@@ -28,13 +32,16 @@ help:
 	@echo
 	@echo "PROFILE=demo            smoke, demo, nwpu or paper"
 	@echo "BACKBONES='a b'         names in params/backbones, Hub names, folders, or all"
-	@echo "DATA=path               an examples file, or the NWPU VHR-10 folder"
-	@echo "SEED=0  OUT=outputs     the training seed, and where everything is written"
+	@echo "DATA=path               an examples file, the NWPU VHR-10 folder, or a folder of grounding sets"
+	@echo "SEED=0  OUT=outputs     the training seed or seeds, and where everything is written"
 	@echo "SET='name=value ...'    any setting of docs/settings.md"
 
-reproduce-table2: $(INSTALLED)
-	@$(PY) -m georeason.cli reproduce table2 "profile=$$PROFILE" "data=$$DATA" "seed=$$SEED" "out=$$OUT" $(SET) \
+$(TABLES): reproduce-%: $(INSTALLED)
+	@$(PY) -m georeason.cli reproduce $* "profile=$$PROFILE" "data=$$DATA" "seed=$$SEED" "out=$$OUT" $(SET) \
 		--backbones "$$BACKBONES"
+
+check: $(INSTALLED)
+	@$(PY) -m georeason.cli check "profile=$$PROFILE" "data=$$DATA" "out=$$OUT" $(SET) --backbones "$$BACKBONES"
 
 lab: $(INSTALLED)
 	$(PY) -m jupyterlab notebooks

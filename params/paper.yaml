@@ -1,5 +1,6 @@
 # The EAR paper's Table 5, on one A800 or H200. Needs DATA.
 backbone: qwen2.5-vl-3b
+check_first: true
 activation_checkpointing: true
 lora_rank: 8
 lora_alpha: 32

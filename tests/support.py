@@ -1,6 +1,9 @@
 """Tiny models and examples, and the plain per-sequence computations that the engine is held against."""
 
+from pathlib import Path
+
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 
@@ -10,6 +13,8 @@ from georeason.data.examples import Example
 from georeason.engine import Branch
 
 FAMILIES = list(loading.FAMILIES)
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs copies of the public data in ../shared/data")
 SIZES = [(130, 70), (64, 150), (97, 97)]
 PAIR = [{"role": "subject", "box": (5, 5, 30, 30)}, {"role": "object", "box": (35, 30, 60, 60)}]
 
@@ -23,10 +28,15 @@ def noise(size, seed=0):
     return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), dtype=np.uint8))
 
 
+def landscape(size, seed=0):
+    """Noise with large patches: plain noise shrinks to the same grey, and so is one picture."""
+    return Image.blend(noise((6, 6), seed).resize(size, Image.Resampling.BICUBIC), noise(size, seed), 0.2)
+
+
 def noise_examples(folder, count=3, split="train"):
     examples = []
     for number in range(count):
-        noise(SIZES[number % len(SIZES)], number).save(path := folder / f"{split}{number}.png")
+        landscape(SIZES[number % len(SIZES)], number).save(path := folder / f"{split}{number}.png")
         query = "the ship" + " far" * number
         examples.append(Example(id=path.stem, image=path, split=split, query=query, entities=PAIR, think="look"))
     return examples
@@ -74,5 +84,5 @@ def write_nwpu(root, count, names=("positive image set", "ground truth")):
     images.mkdir(parents=True)
     truths.mkdir()
     for number in range(1, count + 1):
-        noise((200, 160), number).save(images / f"{number:03d}.jpg")
+        landscape((200, 160), number).save(images / f"{number:03d}.jpg")
         (truths / f"{number:03d}.txt").write_text("(10,20),(40,50),2\n(60,70),(90,100),2\n(110,70),(150,110),9\n")

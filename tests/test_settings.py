@@ -1,6 +1,8 @@
 import re
 
+import pandas as pd
 import pytest
+from support import FAMILIES
 
 from georeason.errors import InputError
 from georeason.settings import Settings, backbone_names, load_settings, notebook_settings, project_root
@@ -23,6 +25,15 @@ def test_the_paper_profile_is_table_5():
     )
 
 
+def test_the_papers_ten_backbones_have_files_and_stand_ins():
+    paper = pd.read_csv(project_root() / "lib" / "georeason" / "report" / "reported.csv", comment="#")
+    covered = {name: load_settings("paper", backbone=name).reported_as for name in backbone_names()}
+    assert sorted(filter(None, covered.values())) == sorted(set(paper["model"]))
+    stand_ins = {load_settings("smoke", backbone=name).checkpoint for name in covered if covered[name]}
+    assert len(stand_ins) == 6
+    assert stand_ins < {f"random:{family}" for family in FAMILIES}
+
+
 def test_papermills_strings_are_converted():
     settings = load_settings("paper", grpo_learning_rate="3e-5", activation_checkpointing="false", seed="2", data="")
     assert (settings.grpo_learning_rate, settings.activation_checkpointing, settings.seed) == (3e-5, False, 2)
@@ -37,6 +48,8 @@ def test_papermills_strings_are_converted():
         ({"sft_epochs": "many"}, "sft_epochs"),
         ({"grpo_generations": 1}, "grpo_generations"),
         ({"variant": "../x"}, "variant"),
+        ({"ablation": "no_tags"}, "no_tag_reward"),
+        ({"assistant_url": "https://me:secret@localhost/v1"}, "GEOREASON_API_KEY"),
     ],
 )
 def test_bad_settings_are_refused(values, message):

@@ -15,6 +15,11 @@ from georeason.boxes import Box, is_valid, remap, scale
 Role = Literal["subject", "object"]
 TAGS = ("<think>", "</think>", "<answer>", "</answer>")
 NO_TARGET = "none"
+INSTRUCTION = (
+    "Locate the subject of the description and each object it relates to. Reply as "
+    "<think>reasoning</think><answer>subject: [(x1,y1),(x2,y2)], object: [(x1,y1),(x2,y2)]</answer> "
+    "with coordinates {frame}."
+)
 
 _NUMBER = r"\s*(-?(?:\d+(?:\.\d*)?|\.\d+))\s*"
 _CORNERS = rf"\s*\({_NUMBER},{_NUMBER}\)\s*,\s*\({_NUMBER},{_NUMBER}\)\s*"

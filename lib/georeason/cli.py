@@ -6,28 +6,70 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from georeason.errors import InputError
 
+DETECTION = ("nwpu", "voc", "coco", "dota", "yolo", "csv")
+GROUNDING = ("rsvg-hr", "dior-rsvg", "opt-rsvg")
+CHATS = ("messages", "ms-swift", "llama-factory")  # one format
+FRAMES = ("pixels", "1000", "100", "1")
+
 
 def data(args: argparse.Namespace) -> None:
-    from georeason.data.builder import build_examples
-    from georeason.data.examples import write_records
-    from georeason.data.readers.nwpu import read_nwpu
+    from georeason.data.examples import overlap, write_records
+    from georeason.data.notes import Notes
+    from georeason.table_files import write_notes
 
     if args.out.exists() and not args.force:
         raise InputError(f"{args.out} exists. Choose another --out, or add --force to replace it.")
     if args.chips < 0 or not 0 <= args.reasoning_share <= 1:
         raise InputError("--chips must be 0 or more, and --reasoning-share from 0 to 1.")
-    images = read_nwpu(args.path)
-    folder = args.out.with_name(f"{args.out.stem}-chips")
-    examples = build_examples(images, folder, args.chips, reasoning_share=args.reasoning_share)
+    notes = Notes()
+    examples = _read_examples(args, notes)
+    write_notes(notes, args.out.with_name(f"{args.out.stem}-notes.csv"))
     if not examples:
-        raise InputError(f"No image in {args.path} has objects in an unambiguous relation. Try --chips 4.")
+        cause = (
+            "no objects in an unambiguous relation. Try --chips 4" if args.format in DETECTION else "no usable example"
+        )
+        raise InputError(f"{args.path} holds {cause}.")
     write_records(args.out, examples)
-    counts = ", ".join(f"{count} {split}" for split, count in sorted(Counter(e.split for e in examples).items()))
-    used = len({example.source for example in examples})
-    print(f"Wrote {args.out}: {counts}, from {used} of {len(images)} images. The rest hold no unambiguous relation.")
+    counts = ", ".join(f"{count:,} {split}" for split, count in sorted(Counter(e.split for e in examples).items()))
+    print(
+        f"Wrote {args.out}: {counts}, from {len({example.scene for example in examples}):,} images. {overlap(examples)}"
+    )
+    if missing := sorted(image for image in {example.image for example in examples} if not image.is_file()):
+        print(f"{len(missing):,} of the images are not there yet, such as {missing[0]}. Training needs them.")
+
+
+def _read_examples(args: argparse.Namespace, notes: Any) -> list[Any]:
+    from georeason.data import readers
+    from georeason.data.builder import build_examples
+    from georeason.data.chat import read_chats
+    from georeason.data.readers.nwpu import fetch_nwpu
+    from georeason.data.readers.rsvg import WHERE
+
+    if not args.path and args.format != "nwpu":
+        raise InputError(f"Give the path of the data set. {WHERE.get(args.format, '')}")
+    args.path = args.path or fetch_nwpu()
+    if args.format in CHATS:
+        return read_chats(args.path, notes, args.frame)
+    if args.format in GROUNDING:
+        return readers.GROUNDING[args.format](args.path, notes)
+    images = readers.DETECTION[args.format](args.path, notes)
+    print(f"Read {len(images):,} images and {sum(len(image.labels) for image in images):,} boxes.")
+    folder = args.out.with_name(f"{args.out.stem}-chips")
+    return build_examples(images, folder, args.chips, reasoning_share=args.reasoning_share)
+
+
+def export(args: argparse.Namespace) -> None:
+    from georeason.answers import INSTRUCTION
+    from georeason.data.chat import write_chats
+    from georeason.data.examples import read_examples
+
+    if any(args.out.glob("*")) and not args.force:
+        raise InputError(f"{args.out} is not empty. Choose another --out, or add --force to write into it.")
+    print("Wrote", ", ".join(map(str, write_chats(args.out, read_examples(args.examples), INSTRUCTION, args.frame))))
 
 
 def score(args: argparse.Namespace) -> None:
@@ -58,7 +100,20 @@ def score(args: argparse.Namespace) -> None:
 
 
 def reproduce(args: argparse.Namespace) -> None:
-    from georeason.pipeline.notebooks import reproduce_table2
+    from georeason.pipeline import sweep
+
+    backbones, parameters = _plan(args)
+    sweep.reproduce(args.table, backbones, parameters.get("seed", "").split() or [""], parameters)
+
+
+def check(args: argparse.Namespace) -> None:
+    from georeason.pipeline.checks import check_backbones
+
+    check_backbones(*_plan(args))
+
+
+def _plan(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
+    """The backbones, and the other settings."""
     from georeason.settings import backbone_names, load_settings
 
     parameters = {}
@@ -67,10 +122,14 @@ def reproduce(args: argparse.Namespace) -> None:
         if not equals:
             raise InputError(f"Setting {setting!r} must have the form name=value.")
         parameters[name] = str(Path(value).expanduser().resolve()) if name in ("data", "out") and value else value
-    backbones = args.backbones.split() or [parameters.get("backbone", "")]
-    if backbones == ["all"]:
-        backbones = [name for name in backbone_names() if load_settings(backbone=name).reported_as]
-    reproduce_table2(backbones, parameters)
+    names = (
+        [args.backbones]
+        if Path(args.backbones).is_absolute() and Path(args.backbones).is_dir()
+        else args.backbones.split()
+    )
+    if names == ["all"]:
+        names = [name for name in backbone_names() if load_settings("paper", backbone=name).reported_as]
+    return names or [parameters.get("backbone", "")], parameters
 
 
 def bench(args: argparse.Namespace) -> None:
@@ -83,14 +142,22 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="georeason", description="Models that reason over aerial images.")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
 
-    command = commands.add_parser("data", help="write multi-entity examples from a detection data set")
-    command.add_argument("format", choices=["nwpu"], type=str.lower)
-    command.add_argument("path", type=Path, help="the data set's folder")
+    command = commands.add_parser("data", help="write multi-entity examples from a data set")
+    command.add_argument("format", choices=[*DETECTION, *GROUNDING, *CHATS], type=str.lower)
+    command.add_argument("path", type=Path, nargs="?", help="its folder or file; nwpu is fetched without one")
     command.add_argument("--out", type=Path, default=Path("examples.jsonl"))
     command.add_argument("--chips", type=int, default=0, help="cut up to this many chips from each image")
     command.add_argument("--reasoning-share", type=float, default=0.2, help="of the training examples")
     command.add_argument("--force", action="store_true", help="replace the output file")
+    command.add_argument("--frame", choices=FRAMES, help="what the boxes in a messages file are measured in")
     command.set_defaults(run=data)
+
+    command = commands.add_parser("export", help="write examples as the messages JSON of ms-swift and LLaMA-Factory")
+    command.add_argument("examples", type=Path)
+    command.add_argument("--out", type=Path, required=True, help="a folder; it gets a file for each split")
+    command.add_argument("--frame", choices=FRAMES, default="pixels", help="what to measure the boxes in")
+    command.add_argument("--force", action="store_true", help="replace files in the folder")
+    command.set_defaults(run=export)
 
     command = commands.add_parser("score", help="measure predictions against examples")
     command.add_argument("examples", type=Path)
@@ -99,11 +166,13 @@ def parser() -> argparse.ArgumentParser:
     command.add_argument("--json", action="store_true")
     command.set_defaults(run=score)
 
-    command = commands.add_parser("reproduce", help="run a table's notebooks through papermill")
-    command.add_argument("table", choices=["table2"])
-    command.add_argument("settings", nargs="*", metavar="name=value", help="see docs/settings.md")
-    command.add_argument("--backbones", default="", help="names separated by spaces, or 'all'")
-    command.set_defaults(run=reproduce)
+    sweep = commands.add_parser("reproduce", help="run a table's notebooks through papermill")
+    sweep.add_argument("table", choices=["table2", "table3", "table4"])
+    checking = commands.add_parser("check", help="confirm in minutes that a backbone's weights will train")
+    for command, run in ((sweep, reproduce), (checking, check)):
+        command.add_argument("settings", nargs="*", metavar="name=value", help="see docs/settings.md")
+        command.add_argument("--backbones", default="", help="names separated by spaces, or 'all'")
+        command.set_defaults(run=run)
 
     command = commands.add_parser("bench", help="time a GRPO step beside TRL")
     command.add_argument("--out", type=Path, default=Path("outputs"))

@@ -11,3 +11,9 @@ def explain(error: ValidationError) -> str:
     """A validation error on one line: the first bad fields and what is wrong with them."""
     faults = [(".".join(map(str, fault["loc"])), fault["msg"]) for fault in error.errors()[:5]]
     return "; ".join(f"{field}: {cause}" if field else cause for field, cause in faults).replace("Value error, ", "")
+
+
+def raise_failures(failures: dict[str, str]) -> None:
+    """End a job that went on past some failures, given the cause of each by name."""
+    if failures:
+        raise InputError("\n".join([*dict.fromkeys(failures.values()), f"Failed: {', '.join(failures)}"]))

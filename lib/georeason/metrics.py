@@ -1,6 +1,6 @@
 """EAR's metrics, in percent, with 95% bootstrap intervals over images."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,9 +41,21 @@ def tally(example: Example, prediction: Prediction | None) -> Tally:
     }
 
 
-def measure(examples: Sequence[Example], predictions: Sequence[Prediction]) -> dict[str, Estimate]:
+Count = Callable[[Example, Prediction | None], Tally]
+
+
+def measure(
+    examples: Sequence[Example], predictions: Sequence[Prediction], count: Count = tally
+) -> dict[str, Estimate]:
     """Each metric that has anything to count."""
-    return {name: _estimate(rates, n) for name, (rates, n) in _resampled(examples, predictions).items()}
+    return {name: _estimate(rates, n) for name, (rates, n) in _resampled(examples, predictions, count).items()}
+
+
+def measure_runs(examples: Sequence[Example], runs: Sequence[Sequence[Prediction]]) -> dict[str, Estimate]:
+    """The mean over runs of each metric that all of them have."""
+    each = [_resampled(examples, predictions) for predictions in runs]
+    shared = (name for name in each[0] if all(name in own for own in each))
+    return {name: _estimate(np.mean([own[name][0] for own in each], axis=0), each[0][name][1]) for name in shared}
 
 
 def difference(
@@ -54,18 +66,21 @@ def difference(
     return {name: _estimate(rates - b[name][0], n) for name, (rates, n) in a.items() if name in b}
 
 
-def _resampled(examples: Sequence[Example], predictions: Sequence[Prediction]) -> dict[str, tuple[np.ndarray, int]]:
+def _resampled(
+    examples: Sequence[Example], predictions: Sequence[Prediction], count: Count = tally
+) -> dict[str, tuple[np.ndarray, int]]:
     """For each metric: its rate on the data, then on each resample; and its number of examples."""
     by_id = {prediction.id: prediction for prediction in predictions}
     scenes = {scene: row for row, scene in enumerate(dict.fromkeys(example.scene for example in examples))}
-    names = ["sub", "obj", "mean", "obj_precision", "parse_rate", "no_target"]
+    tallies = [count(example, by_id.get(example.id)) for example in examples]
+    names = {name: i for i, name in enumerate(dict.fromkeys(name for own in tallies for name in own))}
     counts = np.zeros((len(scenes), len(names), 3))
-    for example in examples:
-        for name, (hits, total) in tally(example, by_id.get(example.id)).items():
-            counts[scenes[example.scene], names.index(name)] += hits, total, total > 0
+    for example, own in zip(examples, tallies, strict=True):
+        for name, (hits, total) in own.items():
+            counts[scenes[example.scene], names[name]] += hits, total, total > 0
     rng, flat = np.random.default_rng(0), counts.reshape(len(scenes), len(names) * 3)
     draws = (np.bincount(rng.integers(len(scenes), size=len(scenes)), minlength=len(scenes)) for _ in range(RESAMPLES))
-    sums = np.stack([flat.sum(0), *(weights @ flat for weights in draws)]).reshape(-1, len(names), 3)
+    sums = np.stack([flat.sum(0), *(weights @ flat for weights in draws)]).reshape(RESAMPLES + 1, len(names), 3)
     with np.errstate(invalid="ignore"):
         rates = 100 * sums[..., 0] / sums[..., 1]
     return {name: (rates[:, i], int(sums[0, i, 2])) for i, name in enumerate(names) if sums[0, i, 1]}

@@ -3,18 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from georeason.answers import Entity, parse_answer, remap_entities, write_answer
+from georeason.answers import INSTRUCTION, Entity, parse_answer, remap_entities, write_answer
 from georeason.backbones import Backbone, View
 from georeason.data.examples import Example, Prediction, by_image
 from georeason.engine import Branch, Node, Sampling, Tree, VisionCache, grow
 from georeason.errors import InputError
 from georeason.progress import Progress
 
-INSTRUCTION = (
-    "Locate the subject of the description and each object it relates to. Reply as "
-    "<think>reasoning</think><answer>subject: [(x1,y1),(x2,y2)], object: [(x1,y1),(x2,y2)]</answer> "
-    "with coordinates {frame}."
-)
 MAX_ROWS = 256  # examples decoded together, whatever the token budget allows
 
 

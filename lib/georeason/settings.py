@@ -18,12 +18,18 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    field_validator,
 )
 
 from georeason.errors import InputError, explain
 
 Share = Annotated[float, Field(ge=0, le=1)]
 DEMO, RANDOM = "demo", "random:"  # checkpoints that are made on the spot
+# The rows of the paper's two ablations. Those that are not stages are files in params/ablations.
+ABLATION_TABLES = {
+    "table3": ("sft", "grpo_only", "ear"),
+    "table4": ("no_relation_reward", "no_tag_reward", "ear", "count_missed"),
+}
 PARAMETERS_CELL = "# Parameters"  # how the notebooks' own cell and papermill's injected one both begin
 
 
@@ -36,7 +42,7 @@ class Settings(BaseModel):
     variant: str = Field("", pattern=r"^[\w.-]*$")  # names a run's folder, to keep it beside the standard one
     ablation: str = ""  # a file in params/ablations; it changes GRPO only, and shares the baseline and SFT
 
-    data: str = ""  # an examples file or an NWPU folder; empty for generated scenes
+    data: str = ""  # an examples file, an NWPU folder, or a folder of grounding sets
     generated: bool = False
     download: bool = False  # fetch NWPU VHR-10 when `data` is empty
     train_examples: PositiveInt = 10305
@@ -45,6 +51,13 @@ class Settings(BaseModel):
     reasoning_share: Share = 2149 / 10305
     chips: NonNegativeInt = 0
     held_out_chips: NonNegativeInt = 0
+
+    assistant: str = ""  # the production steps' model: a Hub name or a folder, or its name at `assistant_url`
+    assistant_url: str = ""
+    assistant_steps: str = Field("select,propose,reason", pattern=r"^((select|propose|reason)(,|$))+$")
+    assistant_image_tokens: PositiveInt = 841
+    partial_classes: str = ""
+    use_proposals: bool = False
 
     backbone: str
     checkpoint: str
@@ -64,6 +77,7 @@ class Settings(BaseModel):
     max_new_tokens: PositiveInt = 512
     token_budget: PositiveInt = 4096
     activation_checkpointing: bool = False
+    check_first: bool = False
     lora_rank: PositiveInt = 8
     lora_alpha: PositiveFloat = 32
     optimizer: Literal["adamw", "muon"] = "adamw"
@@ -92,6 +106,14 @@ class Settings(BaseModel):
     reward_valid_entity: NonNegativeFloat = 0.3
     reward_relation: NonNegativeFloat = 0.3
     reward_count_missed: bool = False
+
+    @field_validator("assistant_url")
+    @classmethod
+    def _holds_no_secret(cls, url: str) -> str:
+        """Settings are stored with every run."""
+        if url and not re.fullmatch(r"https?://[^@?#\s]+", url):
+            raise ValueError("must be an http(s) address without a password or query. Put the key in GEOREASON_API_KEY")
+        return url
 
     @property
     def folder(self) -> Path:

@@ -1,29 +1,27 @@
 import random
 import shutil
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from PIL import Image
-from support import write_nwpu
+from support import SHARED, needs_shared, write_nwpu
 
 from georeason.data.builder import build_examples
 from georeason.data.chips import Chip
 from georeason.data.examples import check_images, fingerprint
 from georeason.data.images import open_image
 from georeason.data.labels import Label
+from georeason.data.notes import Notes
 from georeason.data.readers.nwpu import read_nwpu
 from georeason.data.scenes import LOOKS, generate_examples, hard_facts, random_scene
 from georeason.errors import InputError
-
-REAL = Path(__file__).parents[3] / "shared" / "data" / "nwpu-vhr10"
 
 
 @pytest.mark.parametrize("names", [("positive image set", "ground truth"), ("Positive_Image_Set", "ground_truth")])
 def test_nwpu_as_it_is_distributed(tmp_path, names):
     write_nwpu(tmp_path, 1, names)
     (tmp_path / names[1] / "001.txt").write_bytes(b"\xef\xbb\xbf( 5, 8),(30,40),2 \r\n\r\n(50,8),(90,40),10\r\n")
-    assert read_nwpu(tmp_path)[0].labels == [Label("ship", (5, 8, 30, 40)), Label("vehicle", (50, 8, 90, 40))]
+    assert read_nwpu(tmp_path, Notes())[0].labels == [Label("ship", (5, 8, 30, 40)), Label("vehicle", (50, 8, 90, 40))]
 
 
 @pytest.mark.parametrize("line", ["5 8 30 40 2", "(5,8),(30,40),11", "(5,8),(30,40),0", "(30,8),(5,40),2"])
@@ -31,21 +29,21 @@ def test_a_bad_nwpu_line_is_named(tmp_path, line):
     write_nwpu(tmp_path, 1)
     (tmp_path / "ground truth" / "001.txt").write_text(f"(1,1),(2,2),1\n{line}")
     with pytest.raises(InputError, match=r"001\.txt, line 2"):
-        read_nwpu(tmp_path)
+        read_nwpu(tmp_path, Notes())
 
 
 def test_missing_nwpu_files_are_named(tmp_path):
     with pytest.raises(InputError, match="isaaccorley/vhr10"):
-        read_nwpu(tmp_path)
+        read_nwpu(tmp_path, Notes())
     write_nwpu(tmp_path, 2)
     (tmp_path / "positive image set" / "002.jpg").unlink()
     with pytest.raises(InputError, match=r"002\.txt has no image"):
-        read_nwpu(tmp_path)
+        read_nwpu(tmp_path, Notes())
 
 
-@pytest.mark.skipif(not REAL.exists(), reason="needs a copy of NWPU VHR-10 in ../shared/data")
+@needs_shared
 def test_the_real_set():
-    images = read_nwpu(REAL)
+    images = read_nwpu(SHARED / "nwpu-vhr10", Notes())
     assert (len(images), sum(len(image.labels) for image in images)) == (650, 3896)
 
 
@@ -63,13 +61,13 @@ def test_splits_share_no_source_image(tmp_path, chips):
     write_nwpu(tmp_path, 20)
     for path in list(tmp_path.glob("*/*")):
         shutil.copy(path, path.with_stem(f"copy{path.stem}"))
-    examples = build_examples(read_nwpu(tmp_path), tmp_path / "chips", chips)
+    examples = build_examples(read_nwpu(tmp_path, Notes()), tmp_path / "chips", chips)
     check_images(examples, tmp_path)
     splits = {(example.source.removeprefix("copy"), example.split) for example in examples}
     assert Counter(split for _, split in splits) == {"train": 15, "val": 1, "test": 4}
     train = [example for example in examples if example.split == "train"]
     assert sum(example.think is not None for example in examples) == round(0.2 * len(train))
-    assert examples == build_examples(read_nwpu(tmp_path), tmp_path / "chips", chips)
+    assert examples == build_examples(read_nwpu(tmp_path, Notes()), tmp_path / "chips", chips)
 
 
 def test_generated_examples(tmp_path):

@@ -9,7 +9,9 @@ from contextlib import suppress
 import pandas as pd
 import psutil
 import pytest
+from transformers import BertConfig
 
+from georeason.cli import main
 from georeason.errors import InputError
 from georeason.pipeline.notebooks import execute
 from georeason.settings import load_settings, project_root
@@ -46,7 +48,24 @@ def test_make_survives_a_kill_and_writes_table_2(tmp_path):
     assert {"03_ear_grpo.ipynb", "run.json", "log.json", "predictions.jsonl", "adapter"} <= {
         path.name for path in (runs / "ear").iterdir()
     }
-    assert len(list((out / "smoke" / "figures").glob("*.png"))) == 3
+    assert len(list((out / "smoke" / "figures").glob("*.png"))) == 4
+
+
+def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_finished(tmp_path, capsys):
+    BertConfig().save_pretrained(tmp_path / "broken")
+    settings = ["profile=smoke", f"out={tmp_path}", "sft_epochs=1", "grpo_steps=1"]
+    assert main(["reproduce", "table2", *settings, "--backbones", f"{tmp_path / 'broken'} llava-1.5-7b"]) == 1
+    assert capsys.readouterr().err.endswith("Failed: broken\n")
+    table = pd.read_csv(tmp_path / "smoke" / "tables" / "table2.csv")
+    assert table.groupby("backbone")["mean"].count().to_dict() == {"broken": 0, "llava-1.5-7b": 3}
+    assert "missing" in (tmp_path / "smoke" / "tables" / "table2.md").read_text()
+    assert not (tmp_path / "smoke" / "tables" / "reported.csv").exists()  # a stand-in is not the paper's model
+
+    assert main(["reproduce", "table3", *settings, "--backbones", "llava-1.5-7b"]) == 0
+    printed = capsys.readouterr().out
+    assert (printed.count("== 02_sft"), printed.count("== 03_ear_grpo")) == (0, 1)
+    table = pd.read_csv(tmp_path / "smoke" / "tables" / "table3.csv").dropna()
+    assert set(table["variant"]) == {f"{name}/llava-1.5-7b" for name in ("sft", "grpo_only", "ear")}
 
 
 def test_a_misspelt_papermill_parameter_stops_the_notebook(tmp_path):

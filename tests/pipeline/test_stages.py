@@ -1,9 +1,8 @@
 import shutil
 
-import pandas as pd
 import pytest
 import torch
-from support import FAMILIES, noise_examples, tiny_backbone, write_nwpu
+from support import noise_examples, tiny_backbone, write_nwpu
 
 from georeason.data.examples import write_records
 from georeason.errors import InputError
@@ -12,7 +11,7 @@ from georeason.pipeline.data import prepare_data
 from georeason.pipeline.ear import run_baseline, run_ear, run_sft
 from georeason.pipeline.models import load_policy
 from georeason.pipeline.runs import stage
-from georeason.report.tables import finished_runs, reported, table2, write_table
+from georeason.report.results import finished_runs
 from georeason.settings import load_settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:GRPO has no signal")
@@ -22,7 +21,7 @@ def quick(folder, **changes):
     return load_settings(**{"out": folder, "sft_epochs": 1, "grpo_steps": 2} | changes)
 
 
-@pytest.mark.parametrize("backbone", ["tiny-qwen2.5-vl", "tiny-qwen3-vl", "tiny-smolvlm"], ids=FAMILIES)
+@pytest.mark.parametrize("backbone", ["tiny-qwen2.5-vl", "tiny-qwen3-vl", "tiny-smolvlm"])
 def test_a_moved_run_loads_with_its_own_preprocessing_prompt_and_frame(backbone, tmp_path):
     own = {"image_tokens": 9, "instruction": "Point {frame}."}
     settings = quick(tmp_path / "a", backbone=backbone, **own)
@@ -61,11 +60,11 @@ def test_finished_stages_are_reused_and_replaced_ones_kept(tmp_path, capsys):
     run_sft(other, data)
     assert "other inputs (sft_learning_rate)" in capsys.readouterr().out
     assert (sft.folder / "log.json").stat().st_mtime_ns != written
-    assert list(table2(finished_runs(other, data), data.test)["stage"]) == ["baseline", "sft"]  # EAR is stale
+    assert list(finished_runs(other, data)[other.backbone]) == ["baseline", "sft"]  # EAR is stale
 
     run_sft(settings, data)
     assert (sft.folder / "log.json").stat().st_mtime_ns == written
-    assert list(table2(finished_runs(settings, data), data.test)["stage"]) == ["baseline", "sft", "ear"]
+    assert list(finished_runs(settings, data)[other.backbone]) == ["baseline", "sft", "ear"]
     assert run_sft(quick(tmp_path, seed=1), data).folder.name == "sft-seed1"
 
 
@@ -112,14 +111,14 @@ def test_the_paper_profile_lists_all_that_is_missing(tmp_path, monkeypatch):
         preflight.preflight(load_settings("paper", out=tmp_path))
 
 
-def test_reported_figures_are_labelled(tmp_path):
-    with stage(tmp_path / "run", {}, load_settings("paper")) as run:
-        row = reported({"any": {"ear": run}}).iloc[-1]
-    assert (row["model"], row["stage"], row["reported_mean"]) == ("Qwen2.5-VL-3B", "ear", 40.41)
-
-
-def test_names_stay_text_in_every_format(tmp_path):
-    write_table(pd.DataFrame({"the_name": ["=a_b|<i>&"], "value": [-1.0]}), tmp_path, "t", "50% of a_b")
-    assert "'=a_b|<i>&,-1.00" in (tmp_path / "t.csv").read_text()
-    assert r"=a_b\|\<i\>&" in (tmp_path / "t.md").read_text()
-    assert all(text in (tmp_path / "t.tex").read_text() for text in (r"50\% of a\_b", r"the\_name", r"\&"))
+def test_cutting_smolvlm_gives_a_model_of_finer_tokens_that_reloads(tmp_path):
+    model = tiny_backbone("idefics3")
+    model.model.save_pretrained(tmp_path / "mine")
+    model.processor.save_pretrained(tmp_path / "mine")
+    cut = {"location_tokens": True, "vision_layers": 1, "language_layers": 1, "tower_steps": 5, "image_tokens": 16}
+    settings = quick(tmp_path / "out", backbone=tmp_path / "mine", max_new_tokens=200, test_examples=1, **cut)
+    data = prepare_data(settings)
+    run = run_sft(settings, data)
+    policy = load_policy(run.folder)
+    assert len(policy.backbone.model.get_decoder().layers) == 1
+    assert policy.predict(data.test) == run.predictions()

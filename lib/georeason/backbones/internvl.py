@@ -22,7 +22,6 @@ MAX_TILES = 12  # as in training
 class InternVL(Backbone):
     native_frame = Frame(extent=1000)
     media_tokens = tuple(TOKEN_ROLES.values())
-    pointing_request = "Please provide the bounding box coordinate of the region this sentence describes: <ref>{}</ref>"
 
     def limit_image(self, tokens: int) -> int:
         per_tile = self.processor.image_seq_length

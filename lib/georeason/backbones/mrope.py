@@ -13,7 +13,7 @@ from georeason.backbones.frames import Frame
 
 class Qwen2VL(Backbone):
     native_frame = Frame(extent=1000)
-    pointing_request = "Output the bounding box of <|object_ref_start|>{}<|object_ref_end|> in the image."
+    pointing_request = "Output the bounding box of {} in the image."
     media_tokens: tuple[str, ...] = ("<|image_pad|>", "<|video_pad|>", "<|vision_start|>", "<|vision_end|>")
 
     def limit_image(self, tokens: int) -> int:

@@ -77,7 +77,7 @@ def _mrope(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, 
         tower |= {"embed_dim": 32, "mlp_ratio": 1, "hidden_size": text["hidden_size"]}
     else:
         tower |= {"hidden_size": 32, "intermediate_size": 32, "out_hidden_size": text["hidden_size"]}
-    processor_class, video_class, own = {
+    kinds: dict[str, tuple[Any, Any, dict[str, Any]]] = {
         "qwen2_vl": (hf.Qwen2VLProcessor, hf.Qwen2VLVideoProcessor, {}),
         "qwen2_5_vl": (hf.Qwen2_5_VLProcessor, hf.Qwen2VLVideoProcessor, {"fullatt_block_indexes": [1]}),
         "qwen3_vl": (
@@ -86,7 +86,8 @@ def _mrope(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, 
             {"num_position_embeddings": 64, "deepstack_visual_indexes": [0]},
         ),
         "glm4v": (hf.Glm4vProcessor, hf.Glm4vVideoProcessor, {}),
-    }[family]
+    }
+    processor_class, video_class, own = kinds[family]
     glm = family == "glm4v"
     tokens, image_class = (_GLM_TOKENS, hf.Glm4vImageProcessor) if glm else (_QWEN_TOKENS, hf.Qwen2VLImageProcessor)
     pairs = text["head_dim"] // 2

@@ -36,7 +36,7 @@ class Example(Record):
     relation: str | None = None
     source: str | None = None  # the image that a chip was cut from
     # A published split is kept as it is, even if it shares images.
-    official_split: bool = Field(False, exclude_if=operator.not_)
+    official_split: bool = Field(default=False, exclude_if=operator.not_)
 
     @property
     def scene(self) -> str:

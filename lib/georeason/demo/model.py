@@ -2,6 +2,7 @@
 
 import torch
 
+from georeason.answers import INSTRUCTION
 from georeason.backbones import Backbone, wrap
 from georeason.backbones.locations import FRAME, PIECES, PositionCode, token_codes
 from georeason.backbones.tiny import random_model
@@ -9,7 +10,6 @@ from georeason.data.expressions import WORDINGS
 from georeason.data.relations import EXTREMES
 from georeason.data.scenes import GROUNDS, LOOKS, SIDE
 from georeason.demo.skills import PHRASES
-from georeason.policy import INSTRUCTION
 
 WIDTH, LAYERS, PATCH = 96, 4, 16
 IMAGE_TOKENS = (SIDE // PATCH) ** 2

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,21 @@ from georeason.data.examples import (
     Example,
     check_images,
     fingerprint,
+    overlap,
     read_examples,
     with_validation,
     write_records,
 )
 from georeason.data.notes import Notes
-from georeason.data.readers.nwpu import WHERE, read_nwpu
+from georeason.data.readers.nwpu import WHERE, fetch_nwpu, read_nwpu
 from georeason.data.scenes import generate_examples
 from georeason.data.splits import Split
 from georeason.errors import InputError
 from georeason.files import digest, file_digest
+from georeason.pipeline.production import ProductionLine, has_sources
 from georeason.pipeline.runs import stage
 from georeason.settings import Settings
+from georeason.table_files import write_notes
 
 
 @dataclass(frozen=True)
@@ -40,30 +42,40 @@ class Data:
 
 def missing_data(settings: Settings) -> str | None:
     """What is wrong with the `data` setting and where to get data, if anything is."""
-    if Path(settings.data).exists() if settings.data else settings.generated:
+    if Path(settings.data).exists() if settings.data else settings.generated or settings.download:
         return None
     problem = (
         f"DATA={settings.data} does not exist." if settings.data else f"The {settings.profile} profile needs DATA."
     )
     return (
         f"{problem} Give an examples file (docs/data.md; the EAR paper's ME-RSRG set is not released), "
+        "a folder with the folders rsvg-hr, dior-rsvg or opt-rsvg to build one from (docs/production.md), "
         f"or an NWPU folder. {WHERE}"
     )
 
 
-def prepare_data(settings: Settings) -> Data:
+def prepare_data(settings: Settings, line: ProductionLine | None = None) -> Data:
+    """`line` saves running again the production steps that a notebook has just run."""
     if problem := missing_data(settings):
         raise InputError(problem)
     folder = settings.folder / "data"
     path = folder / "examples.jsonl"
     if Path(settings.data).is_relative_to(folder.resolve()):
         raise InputError(f"DATA={settings.data} lies in {folder}, which this run writes. Choose another OUT.")
-    inputs, make = _source(settings, folder / "images")
+    inputs, make = _source(settings, folder / "images", line)
     with stage(folder, inputs, settings) as run:
         if not run.finished:
-            write_records(path, with_validation(make()))
+            made, notes = make()
+            write_notes(notes, folder / "notes.csv")
+            if not made:
+                raise InputError(
+                    f"{settings.data} gives no example. {folder / 'notes.csv'} says what was dropped, and why."
+                )
+            write_records(path, with_validation(made))
     examples = read_examples(path)
     check_images(examples, path)
+    if shared := overlap(examples):
+        print(shared)
     splits = [[example for example in examples if example.split == split] for split in ("train", "val", "test")]
     for name, split in zip(("train", "val", "test"), splits, strict=True):
         if not any(example.entities for example in split):
@@ -73,23 +85,29 @@ def prepare_data(settings: Settings) -> Data:
     return Data(path, splits[0], splits[1], splits[2], fingerprint(examples))
 
 
-def _source(settings: Settings, images: Path) -> tuple[dict[str, Any], Callable[[], Sequence[Example]]]:
+def _source(
+    settings: Settings, images: Path, line: ProductionLine | None
+) -> tuple[dict[str, Any], Callable[[], tuple[Sequence[Example], Notes]]]:
     """What the examples depend on, and how to make them."""
-    source = Path(settings.data)
-    if not settings.data:
+    notes = Notes()
+    if has_sources(settings):
+        line = line or ProductionLine(settings)
+        return line.inputs(), line.finish
+    if not settings.data and settings.generated:
         sizes: dict[Split, int] = {
             "train": settings.train_examples,
             "val": settings.val_examples,
             "test": settings.test_examples,
         }
         reasoned = round(settings.reasoning_share * settings.train_examples)
-        return {"sizes": sizes, "with_reasoning": reasoned}, partial(generate_examples, images, sizes, reasoned)
+        return {"sizes": sizes, "with_reasoning": reasoned}, lambda: (generate_examples(images, sizes, reasoned), notes)
+    source = Path(settings.data) if settings.data else fetch_nwpu()
     if source.is_dir():
-        labelled = read_nwpu(source, Notes())
+        labelled = read_nwpu(source, notes)
         content = digest([(file_digest(image.path), image.labels) for image in labelled])
         inputs = settings.named("data", "chips", "held_out_chips", "reasoning_share") | {"content": content}
         chips = settings.chips, settings.held_out_chips
-        return inputs, partial(build_examples, labelled, images, *chips, settings.reasoning_share)
+        return inputs, lambda: (build_examples(labelled, images, *chips, settings.reasoning_share), notes)
     examples = read_examples(source)
     check_images(examples, source)
-    return {"data": settings.data, "content": file_digest(source)}, lambda: examples
+    return {"data": settings.data, "content": file_digest(source)}, lambda: (examples, notes)

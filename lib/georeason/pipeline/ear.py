@@ -41,7 +41,7 @@ def run_baseline(settings: Settings, data: Data) -> Run:
 def run_sft(settings: Settings, data: Data) -> Run:
     """A new LoRA adapter, trained on the examples with reasoning."""
     _check_examples(settings, data)
-    inputs = _sft_inputs(settings, data)
+    inputs = sft_inputs(settings, data)
     with stage(run_folder(settings, "sft"), inputs, settings) as run:
         if not run.finished:
             policy, examples = open_policy(inputs, settings.folder, settings.token_budget), data.with_reasoning
@@ -102,7 +102,7 @@ def unfinished_stages(settings: Settings, data: Data) -> set[str]:
     """The stages that these settings still have work for."""
     baseline, sft, ear = (Run(run_folder(settings, name)) for name in STAGES)
     todo = set() if baseline.finished and baseline.finished_with(_baseline_inputs(settings, data)) else {"baseline"}
-    if not (sft.finished and sft.finished_with(_sft_inputs(settings, data))):
+    if not (sft.finished and sft.finished_with(sft_inputs(settings, data))):
         return todo | {"sft", "ear"}
     return todo if ear.finished_with(_ear_inputs(settings, data, sft, [])) else todo | {"ear"}
 
@@ -123,7 +123,7 @@ def _baseline_inputs(settings: Settings, data: Data) -> dict[str, Any]:
     return _inputs(settings.model_copy(update={"location_tokens": False}), data)
 
 
-def _sft_inputs(settings: Settings, data: Data) -> dict[str, Any]:
+def sft_inputs(settings: Settings, data: Data) -> dict[str, Any]:
     return _inputs(settings, data, "seed", "optimizer", "weight_decay", "lora_", "sft_")
 
 

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from georeason.answers import INSTRUCTION
 from georeason.backbones import Backbone, Frame, load_backbone
 from georeason.backbones.locations import FRAME, add_location_tokens
 from georeason.backbones.smolvlm import SmolVLM
@@ -13,7 +14,7 @@ from georeason.errors import InputError
 from georeason.files import digest, file_digest
 from georeason.pipeline.data import Data
 from georeason.pipeline.runs import Run, stage
-from georeason.policy import INSTRUCTION, Policy
+from georeason.policy import Policy
 from georeason.settings import DEMO, RANDOM, Settings
 from georeason.train.lora import load_adapter
 from georeason.train.pointing import POOL, teach_tower

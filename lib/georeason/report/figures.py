@@ -1,7 +1,7 @@
 """Boxes on images, training curves, and a drawn token tree."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +14,7 @@ from georeason.answers import Entity
 from georeason.data.examples import Example, Prediction
 from georeason.data.images import open_image
 from georeason.engine import Branch, Node
+from georeason.failures import outcomes
 from georeason.files import replacing
 from georeason.policy import Policy
 
@@ -31,7 +32,7 @@ GRPO_CURVES = (
 )
 
 
-def _figure(panels: int, title: str, height: float) -> tuple[Figure, list[Axes]]:
+def panel_grid(panels: int, title: str, height: float) -> tuple[Figure, list[Axes]]:
     columns = min(COLUMNS, panels)
     rows = -(-panels // columns)
     figure = Figure(figsize=(3.2 * max(columns, 3), height * rows + 0.5), layout="constrained")
@@ -44,20 +45,48 @@ def spread(examples: Sequence[Example], count: int = 8) -> list[Example]:
     return list(examples[:: max(1, len(examples) // count)][:count])
 
 
-def draw_boxes(examples: Sequence[Example], predictions: Sequence[Prediction] = (), title: str = "") -> Figure:
-    """True boxes are dashed, and predicted ones solid."""
+def draw_boxes(
+    examples: Sequence[Example],
+    predictions: Sequence[Prediction] = (),
+    title: str = "",
+    captions: Mapping[str, str] | None = None,
+) -> Figure:
+    """True boxes are dashed, and predicted ones solid. `captions` go below the pictures, by id."""
     by_id = {prediction.id: prediction for prediction in predictions}
     key = "Subject in pink, objects in green" + ("; truth dashed, prediction solid" if predictions else "")
-    figure, panels = _figure(len(examples), f"{title}\n{key}".strip(), height=3.5)
+    figure, panels = panel_grid(len(examples), f"{title}\n{key}".strip(), height=4.3 if captions else 3.5)
     for axes, example in zip(panels, examples, strict=True):
         axes.imshow(open_image(example.image))
         axes.set_autoscale_on(False)
-        axes.set_axis_off()
+        axes.set(xticks=[], yticks=[], frame_on=False)
         axes.set_title(textwrap.fill(example.query, 42, max_lines=3), fontsize=9, parse_math=False)
+        if captions:
+            axes.set_xlabel(textwrap.fill(captions[example.id], 48, max_lines=6), fontsize=8, parse_math=False)
         _outline(axes, example.entities, "--" if predictions else "-")
         if example.id in by_id:
             _outline(axes, by_id[example.id].entities, "-")
     return figure
+
+
+def draw_cases(examples: Sequence[Example], predictions: Sequence[Prediction], title: str = "") -> Figure:
+    """A row of successes and a row of failures, each with the model's reasoning."""
+    by_id, captions = {prediction.id: prediction for prediction in predictions}, {}
+    rows: dict[bool, list[Example]] = {False: [], True: []}
+    for example in (example for example in examples if example.entities):
+        prediction = by_id[example.id]
+        faults = [
+            f"{e['role']}: {kind.replace('_', ' ')}" for e, kind in outcomes(example, prediction) if kind != "hit"
+        ]
+        thought = _printable(prediction.completion.partition("</think>")[0].removeprefix("<think>")[:400])
+        captions[example.id] = f"{'FAILURE (' + ', '.join(faults) + ')' if faults else 'SUCCESS'}: {thought}"
+        rows[bool(faults)].append(example)
+    return draw_boxes(
+        [example for row in rows.values() for example in spread(row, COLUMNS)], predictions, title, captions
+    )
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isascii() and c.isprintable() else "?" for c in text)
 
 
 def _outline(axes: Axes, entities: Sequence[Entity], style: str) -> None:
@@ -72,7 +101,7 @@ def draw_curves(log: Sequence[dict[str, float]], names: Sequence[str] = GRPO_CUR
     """Each logged value by step, with its running mean; validation scores as points."""
     table = pd.DataFrame(log)
     names = [name for name in names if name in table]
-    figure, panels = _figure(len(names), title, height=2.4)
+    figure, panels = panel_grid(len(names), title, height=2.4)
     for axes, name in zip(panels, names, strict=True):
         values = table.set_index("step")[name].dropna()
         if name.startswith("eval_"):
@@ -81,6 +110,20 @@ def draw_curves(log: Sequence[dict[str, float]], names: Sequence[str] = GRPO_CUR
             sns.lineplot(values, alpha=0.25, color="C0", ax=axes)
             sns.lineplot(values.rolling(max(1, len(values) // 15), center=True).mean(), color="C0", ax=axes)
         axes.set(title=name.replace("eval_", "validation "), ylabel="")
+    return figure
+
+
+def draw_rewards(logs: Mapping[str, Sequence[dict[str, float]]], title: str = "") -> Figure:
+    """Several GRPO runs on the same axes, as running means. Each run's rewards have its own weights."""
+    names = ["reward", "rewards/format", "rewards/entity", "entities_per_answer"]
+    figure, panels = panel_grid(len(names), title, height=2.8)
+    for label, log in logs.items():
+        table = pd.DataFrame(log).set_index("step").reindex(columns=names).dropna(how="all")
+        smooth = table.rolling(max(1, len(table) // 15), center=True).mean()
+        for axes, name in zip(panels, names, strict=True):
+            axes.plot(smooth[name], label=label)
+            axes.set(title=name, xlabel="step")
+    panels[0].legend(fontsize=8)
     return figure
 
 
@@ -99,8 +142,7 @@ def draw_tree(policy: Policy, group: Sequence[Branch], notes: Sequence[str], tit
         text = policy.backbone.decode(branch.tokens)
         seen.update(branch.nodes)
         for part, colour in ((" " * len(shared) + text[len(shared) :], "black"), (shared, "#aaaaaa")):
-            printable = "".join(c if c.isascii() and c.isprintable() else "?" for c in part[:165])
-            axes.text(0.06, row, printable, color=colour, family="monospace", fontsize=8, parse_math=False)
+            axes.text(0.06, row, _printable(part[:165]), color=colour, family="monospace", fontsize=8, parse_math=False)
         axes.text(0, row, note, color="C0", fontsize=9, parse_math=False)
     return figure
 

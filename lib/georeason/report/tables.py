@@ -1,139 +1,155 @@
-"""Table 2 and its companions, from finished runs, as CSV, Markdown and LaTeX."""
+"""The paper's Tables 2 to 4 and their companions, from finished runs."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from statistics import stdev
 
 import pandas as pd
 
 from georeason.data.examples import Example
-from georeason.errors import InputError
-from georeason.files import write_text
-from georeason.metrics import Estimate, difference, measure
+from georeason.failures import breakdown_tally, failure_tally
+from georeason.metrics import Count, Estimate, difference, measure, measure_runs
 from georeason.pipeline.data import Data
-from georeason.pipeline.runs import Run, run_folder
-from georeason.settings import Settings
+from georeason.pipeline.ear import STAGES
+from georeason.pipeline.runs import Run
+from georeason.report.results import ABLATIONS, Results, across_seeds
+from georeason.settings import ABLATION_TABLES, Settings
+from georeason.table_files import write_table
 
-STAGES = ("baseline", "sft", "ear")
 METRICS = ("sub", "obj", "mean")
-Results = dict[str, dict[str, Run]]  # by backbone, then by stage
+Scores = dict[str, dict[str, dict[str, Estimate | None]]]  # by backbone, variant and metric
 
 
-def finished_runs(settings: Settings, data: Data) -> Results:
-    """Every backbone's finished stages for this seed and variant, on this very data."""
-    results: Results = {}
-    for folder in sorted((settings.folder / "runs").glob("*/")):
-        own = settings.model_copy(update={"backbone": folder.name})
-        runs = {name: Run(run_folder(own, name)) for name in STAGES}
-        runs = {
-            name: run for name, run in runs.items() if run.finished and run.record["inputs"]["data"] == data.fingerprint
-        }
-        if "ear" in runs and ("sft" not in runs or runs["ear"].record["inputs"]["sft"] != runs["sft"].key):
-            del runs["ear"]  # it continued an SFT run that has been replaced
-        if runs:
-            results[folder.name] = runs
-    if not results:
-        raise InputError(
-            f"{settings.folder} has no finished run for this data and seed. Run notebooks 02 and 03 first."
-        )
-    return results
-
-
-def table2(results: Results, test: Sequence[Example]) -> pd.DataFrame:
-    """The interval is that of `mean`."""
+def table2(results: Results, test: Sequence[Example], stages: Sequence[str] = STAGES) -> pd.DataFrame:
+    """The interval is that of `mean`. A stage that has not finished has an empty row."""
     rows = []
     for backbone, runs in results.items():
-        for stage, run in runs.items():
-            scores = measure(test, run.predictions())
-            values = {name: scores[name].value if name in scores else None for name in METRICS}
-            interval = {name: getattr(scores["mean"], name) for name in ("ci_low", "ci_high", "n")}
-            rows.append({"backbone": backbone, "stage": stage} | values | interval)
-    return pd.DataFrame(rows)
+        for stage in stages:
+            scores = measure(test, runs[stage].predictions()) if stage in runs else {}
+            values = {name: scores[name].value for name in METRICS if name in scores}
+            rows.append({"backbone": backbone, "stage": stage} | (values | asdict(scores["mean"]) if scores else {}))
+    return pd.DataFrame(rows, columns=["backbone", "stage", *METRICS, "ci_low", "ci_high", "n"]).astype({"n": "Int64"})
+
+
+def ablation(results: Results, test: Sequence[Example], variants: Sequence[str]) -> pd.DataFrame:
+    def scores(run: Run | None) -> dict[str, Estimate | None]:
+        measured = measure(test, run.predictions()) if run else {}
+        return {metric: measured.get(metric) for metric in METRICS}
+
+    return _long_form(
+        {backbone: {name: scores(runs.get(name)) for name in variants} for backbone, runs in results.items()}
+    )
 
 
 def details(results: Results, test: Sequence[Example]) -> pd.DataFrame:
-    """Every metric with its interval, and each stage's paired gain over the one before."""
-    variants: dict[str, dict[str, Estimate]] = {}
+    """Every metric with its interval; each stage's paired gain over the one before, and each ablation's over EAR."""
+    pairs = [("sft", "baseline"), ("ear", "sft"), *((name, "ear") for name in ABLATIONS)]
+    scores: Scores = {}
     for backbone, runs in results.items():
-        predictions = {stage: run.predictions() for stage, run in runs.items()}
-        scores = {stage: measure(test, answers) for stage, answers in predictions.items()}
-        for earlier, later in pairwise(predictions):
-            scores[f"{later}_minus_{earlier}"] = difference(test, predictions[later], predictions[earlier])
-        variants |= {_variant(name, backbone, results): score for name, score in scores.items()}
-    return _long_form(variants)
+        answers = {name: run.predictions() for name, run in runs.items()}
+        scores[backbone] = {name: {**measure(test, own)} for name, own in answers.items()}
+        for ours, theirs in (pair for pair in pairs if answers.keys() >= set(pair)):
+            scores[backbone][f"{ours}_minus_{theirs}"] = {**difference(test, answers[ours], answers[theirs])}
+    return _long_form(scores)
 
 
 def controls(results: Results, test: Sequence[Example]) -> pd.DataFrame:
     """`image_blind` is the better of the EAR model on shuffled images and the median box for each relation."""
-    variants = {}
+    scores: Scores = {backbone: {} for backbone in results}
     for backbone, runs in results.items():
         if "ear" in runs:
-            scores = {name: measure(test, runs["ear"].predictions(name)) for name in ("shuffled_images", "median_box")}
-            scores["image_blind"] = max(scores.values(), key=lambda score: score["mean"].value)
-            for name, score in scores.items():
-                variants[_variant(name, backbone, results)] = {k: v for k, v in score.items() if k in METRICS}
-    return _long_form(variants)
+            blind = {name: measure(test, runs["ear"].predictions(name)) for name in ("shuffled_images", "median_box")}
+            blind["image_blind"] = max(blind.values(), key=lambda score: score["mean"].value)
+            scores[backbone] = {name: {metric: own.get(metric) for metric in METRICS} for name, own in blind.items()}
+    return _long_form(scores)
 
 
-def reported(results: Results) -> pd.DataFrame:
-    """The paper's own figures for those of the backbones that it covers."""
-    table = pd.read_csv(Path(__file__).with_name("reported.csv"), comment="#")
-    models = {run.record["settings"]["reported_as"] for runs in results.values() for run in runs.values()}
-    return table[table["model"].isin(models)].rename(columns={name: f"reported_{name}" for name in METRICS})
+def tallied(results: Results, test: Sequence[Example], count: Count) -> pd.DataFrame:
+    return _long_form(
+        {
+            backbone: {
+                name: dict(sorted(measure(test, run.predictions(), count).items())) for name, run in runs.items()
+            }
+            for backbone, runs in results.items()
+        }
+    )
+
+
+def seeds(merged: dict[str, dict[str, list[Run]]], test: Sequence[Example]) -> pd.DataFrame:
+    """Means over seeds. The interval covers the choice of test images, and `sd` the spread between seeds."""
+    scores, spreads = Scores(), []
+    for backbone, variants in merged.items():
+        for name, runs in variants.items():
+            answers = [run.predictions() for run in runs]
+            pooled, each = measure_runs(test, answers), [measure(test, own) for own in answers]
+            metrics = [metric for metric in METRICS if metric in pooled]
+            scores.setdefault(backbone, {})[name] = {metric: pooled[metric] for metric in metrics}
+            for metric in metrics:
+                values = [own[metric].value for own in each]
+                spreads.append({"sd": stdev(values) if len(runs) > 1 else None, "seeds": len(runs)})
+    return _long_form(scores).join(pd.DataFrame(spreads))
+
+
+def reported(results: Results, test: Sequence[Example], stages: Sequence[str] = STAGES) -> pd.DataFrame:
+    """Our rows beside the paper's. If it has none of these backbones, its rows for these stages follow ours."""
+    paper = pd.read_csv(Path(__file__).with_name("reported.csv"), comment="#")
+    paper = paper[paper["stage"].isin(stages)].groupby("model").filter(lambda rows: len(rows) >= 3)
+    paper = paper.rename(columns={name: f"reported_{name}" for name in METRICS})
+    ours = table2(results, test, stages).rename(columns={"backbone": "model"})
+    ours["model"] = [_name_in_paper(results[backbone]) or backbone for backbone in ours["model"]]
+    beside = ours.merge(paper, how="left", on=["model", "stage"])
+    return beside if beside["reported_mean"].notna().any() else pd.concat([ours, paper], ignore_index=True)
 
 
 def provenance(settings: Settings, models: Sequence[str]) -> str:
     """Names what a table or figure was measured on, so that nobody takes it for the paper's."""
-    data = Path(settings.data).name if settings.data else "generated scenes"
-    variant = f", variant {settings.variant}" if settings.variant else ""
-    return f"Profile {settings.profile}, model {', '.join(models)}, data {data}, seed {settings.seed}{variant}"
+    data = Path(settings.data).name or ("generated scenes" if settings.generated else "NWPU VHR-10")
+    stand_ins = " (tiny random stand-ins)" if settings.stand_in else ""
+    named = "".join(f", {name} {value}" for name, value in settings.named("variant", "ablation").items() if value)
+    return f"Profile {settings.profile}, model {', '.join(models)}{stand_ins}, data {data}, seed {settings.seed}{named}"
 
 
-def write_table(table: pd.DataFrame, folder: Path, name: str, caption: str) -> str:
-    """Write NAME.csv, NAME.md and NAME.tex, and return the table as plain text."""
-    write_text(folder / f"{name}.csv", table.map(_cell_text).to_csv(index=False, float_format="%.2f"))
-    markdown = table.map(_markdown_text).to_markdown(index=False, floatfmt=".1f")
-    write_text(folder / f"{name}.md", f"{_markdown_text(caption)}\n\n{markdown}\n")
-    styled = table.style.hide().format(precision=1, escape="latex", na_rep="--").format_index(escape="latex", axis=1)
-    escaped = pd.DataFrame([[caption]]).style.format(escape="latex").hide().hide(axis=1).to_string().strip()
-    write_text(folder / f"{name}.tex", styled.to_latex(caption=escaped, hrules=True))
-    return f"{caption}\n\n{table.to_markdown(index=False, floatfmt='.1f')}\n"
-
-
-def write_tables(settings: Settings, results: Results, test: Sequence[Example]) -> dict[str, str]:
-    origin, paper = provenance(settings, list(results)), reported(results)
+def write_tables(settings: Settings, results: Results, data: Data) -> dict[str, str]:
+    """Write each table that has anything finished, and return them as text."""
+    test, beside = data.test, "beside the figures reported by the EAR paper on ME-RSRG, which are not measured here"
     tables = {
-        "table2": (table2(results, test), f"Table 2: Acc@0.5 in percent, with the 95% interval of the mean. {origin}."),
-        "details": (details(results, test), f"All metrics and paired gains, in percent. {origin}."),
-        "controls": (controls(results, test), f"Image-blind controls, in percent. {origin}."),
+        "table2": (table2(results, test), "Table 2: Acc@0.5 in percent, with the 95% interval of the mean"),
+        "details": (details(results, test), "All metrics and paired gains, in percent"),
+        "controls": (controls(results, test), "Image-blind controls, in percent"),
+        "breakdown": (tallied(results, test, breakdown_tally), "Mean Acc@0.5 by size, relation and number of objects"),
+        "failures": (tallied(results, test, failure_tally), "What became of the true entities, in percent"),
     }
-    if len(paper):
-        tables["reported"] = paper, "Reported by the EAR paper on ME-RSRG; not measured here."
-    return {
-        name: write_table(table, settings.folder / "tables", name, caption) for name, (table, caption) in tables.items()
-    }
+    if any(map(_name_in_paper, results.values())):
+        tables["reported"] = reported(results, test), f"Table 2, {beside}"
+    for name, variants in ABLATION_TABLES.items():
+        if begun := {backbone: runs for backbone, runs in results.items() if runs.keys() & {*variants} - {*STAGES}}:
+            title = f"Table {name[-1]}"
+            tables[name] = ablation(results, test, variants), f"{title}: Acc@0.5 in percent, with 95% intervals"
+            tables[f"{name}_reported"] = reported(begun, test, variants), f"{title}, {beside}"
+    merged = across_seeds(settings, data, results)
+    if any(len(runs) > 1 for variants in merged.values() for runs in variants.values()):
+        tables["seeds"] = seeds(merged, test), "Means over all finished seeds, in percent"
+    origin, folder = provenance(settings, list(results)), settings.folder / "tables"
+    for name in {"reported", "seeds", *ABLATION_TABLES, *(f"{name}_reported" for name in ABLATION_TABLES)} - {*tables}:
+        for stale in folder.glob(f"{name}.*"):  # of another seed or other data; its runs are kept
+            if stale.suffix in (".csv", ".md", ".tex"):
+                stale.unlink()
+    return {name: write_table(table, folder, name, f"{title}. {origin}.") for name, (table, title) in tables.items()}
 
 
-def _variant(name: str, backbone: str, results: Results) -> str:
-    return name if len(results) == 1 else f"{name}/{backbone}"
+def _name_in_paper(runs: dict[str, Run]) -> str:
+    return next((run.record["settings"]["reported_as"] for run in runs.values()), "")
 
 
-def _long_form(variants: dict[str, dict[str, Estimate]]) -> pd.DataFrame:
+def _long_form(scores: Scores) -> pd.DataFrame:
+    """With several backbones, a variant's name ends in its backbone's."""
     rows = [
-        {"variant": variant, "task": "multi_entity", "metric": metric} | asdict(estimate)
-        for variant, scores in variants.items()
-        for metric, estimate in scores.items()
+        {"variant": variant if len(scores) == 1 else f"{variant}/{backbone}", "task": "multi_entity", "metric": metric}
+        | (asdict(estimate) if estimate else {})
+        for backbone, variants in scores.items()
+        for variant, metrics in variants.items()
+        for metric, estimate in metrics.items()
     ]
-    return pd.DataFrame(rows, columns=["variant", "task", "metric", "value", "ci_low", "ci_high", "n"])
-
-
-def _cell_text(value: Any) -> Any:
-    """Keep a spreadsheet from reading a name as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value
-
-
-def _markdown_text(value: Any) -> Any:
-    return re.sub(r"([\\`*|<>\[\]$]|\b_|_\b)", r"\\\1", value) if isinstance(value, str) else value
+    table = pd.DataFrame(rows, columns=["variant", "task", "metric", "value", "ci_low", "ci_high", "n"])
+    return table.astype({"value": float, "ci_low": float, "ci_high": float, "n": "Int64"})

@@ -1,0 +1,219 @@
+"""`make check`: what to confirm about a backbone's real weights before hours of training."""
+
+import gc
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from PIL import Image
+from transformers import TrainerCallback
+
+from georeason.answers import find_boxes
+from georeason.backbones import Backbone, Frame
+from georeason.boxes import iou, remap
+from georeason.data.examples import Example
+from georeason.data.images import open_image
+from georeason.engine import Sampling, Tree, grow, score
+from georeason.errors import InputError, raise_failures
+from georeason.files import read_json, write_json
+from georeason.metrics import measure
+from georeason.pipeline.data import Data, missing_data, prepare_data
+from georeason.pipeline.ear import sft_inputs
+from georeason.pipeline.models import describe_model, open_policy
+from georeason.pipeline.preflight import preflight
+from georeason.pipeline.runs import run_folder, stage
+from georeason.policy import Policy
+from georeason.rewards import ear_reward
+from georeason.settings import DEMO, RANDOM, Settings, load_settings
+from georeason.train.grpo import Groups
+from georeason.train.loop import Schedule
+from georeason.train.lora import new_adapter
+from georeason.train.sft import SupervisedTrainer
+
+# Far from square and from 1000 px, and with boxes far from the origin, so that no two frames agree on them.
+PROBE_SIZE = (700, 420)
+PROBES = {"red": (490, 40, 630, 180), "green": (280, 250, 420, 390), "blue": (520, 240, 670, 390)}
+COLOUR_QUESTION = "What colour is the square? Answer in one word."
+FRAMES = (Frame(None), Frame(1000), Frame(100), Frame(1))
+OVERFIT_EXAMPLES, OVERFIT_STEPS, OVERFIT_MEAN = 8, 200, 90
+
+
+class CheckFailed(Exception):
+    pass
+
+
+def check_backbones(backbones: Sequence[str], parameters: dict[str, Any]) -> None:
+    """If the profile has no data yet, generated scenes stand in for it."""
+    failures = {}
+    for settings in [load_settings(**parameters | {"backbone": backbone}) for backbone in backbones]:
+        print(f"\n== check ({settings.profile}, {settings.backbone})", flush=True)
+        if not settings.data and missing_data(settings):
+            print("Without DATA, generated scenes stand in for your examples.")
+            sizes = {"train_examples": 32, "val_examples": 2, "test_examples": 2, "reasoning_share": 1}
+            settings = settings.model_copy(update=sizes | {"generated": True, "out": settings.out / "check"})
+        try:
+            preflight(settings)
+            run_checks(settings, prepare_data(settings))
+        except (InputError, RuntimeError, FloatingPointError) as error:  # torch's, when memory runs out
+            failures[settings.backbone] = str(error)
+        gc.collect()
+    raise_failures(failures)
+
+
+def run_checks(settings: Settings, data: Data) -> None:
+    """Print each finding, and stop at the first failure. A pass is kept, like any stage."""
+    inputs = sft_inputs(settings, data) | settings.named("grpo_max_length", "grpo_temperature") | {"seed": None}
+    with stage(run_folder(settings, "check"), inputs, settings) as run:
+        path, findings = run.folder / "findings.json", dict[str, str]()
+        if run.finished:
+            print("\n".join(f"{name}: {finding}" for name, finding in read_json(path).items()))
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, check in _checks(settings, data, Path(scratch)):
+                try:
+                    findings[name] = check()
+                except CheckFailed as failure:
+                    raise InputError(f"{settings.backbone} fails the check of {name}: {failure}") from None
+                print(f"{name}: {findings[name]}", flush=True)
+        write_json(path, findings)
+
+
+def _checks(settings: Settings, data: Data, scratch: Path) -> Iterator[tuple[str, Callable[[], str]]]:
+    def load(own: Settings) -> Policy:
+        return open_policy(describe_model(own, data), settings.folder, settings.token_budget)
+
+    policy = load(settings.model_copy(update={"location_tokens": False}))  # refuses a checkpoint that lacks weights
+    if settings.checkpoint == DEMO or settings.checkpoint.startswith(RANDOM):
+        yield "weights and frame", lambda: "none is missing; the model was made here, with its own frame"
+    else:
+        yield "weights", lambda: check_sight(policy.backbone)
+        yield "frame", lambda: check_frame(policy.backbone)
+    if settings.location_tokens:
+        policy = load(settings)
+    taught = data.with_reasoning[:OVERFIT_EXAMPLES]
+    yield "engine", lambda: check_engine(policy, taught[0])
+    yield "lengths", lambda: check_lengths(policy, settings, data)
+    yield "overfitting", lambda: check_overfitting(policy, taught, settings, scratch)
+    yield "rewards", lambda: check_rewards(policy, data.train[-OVERFIT_EXAMPLES:], settings)
+
+
+def probe(colour: str) -> Image.Image:
+    image = Image.new("RGB", PROBE_SIZE, "white")
+    image.paste(colour, PROBES[colour])
+    return image
+
+
+@torch.no_grad()
+def _probe_replies(backbone: Backbone, question: str, tokens: int) -> Iterator[tuple[str, Any, str]]:
+    policy, views = Policy(backbone, tokens, instruction=""), backbone.see([probe(colour) for colour in PROBES])
+    questions = [policy.question(question.format(f"the {colour} square")) for colour in PROBES]
+    starts = [Tree(policy.lead, view).root.extend(ids).leaf for view, ids in zip(views, questions, strict=True)]
+    return zip(PROBES, views, map(policy.completion, grow(backbone, starts, Sampling(tokens))), strict=True)
+
+
+def check_sight(backbone: Backbone) -> str:
+    """Weights that are all there but in the wrong places cannot name a colour."""
+    for colour, _, reply in _probe_replies(backbone, COLOUR_QUESTION, 64):
+        if [name for name in PROBES if name in reply.lower()] != [colour]:
+            raise CheckFailed(
+                f"asked the colour of a {colour} square, it said {reply[:80]!r}. "
+                "Its weights are damaged or wrongly mapped. Download it again, or choose another checkpoint."
+            )
+    return "none is missing, and it names the colours of three squares"
+
+
+def check_frame(backbone: Backbone) -> str:
+    """Ask for boxes in the family's own way, and see which frame puts them on their targets."""
+    if not backbone.pointing_request:
+        return "it has learnt none, so there is nothing to confirm"
+    replies = _probe_replies(backbone, backbone.pointing_request, 256)
+    boxes = [(colour, view, found[-1]) for colour, view, reply in replies if (found := find_boxes(reply))]
+    if not boxes:
+        return "NOT CONFIRMED: it drew no box. SFT will teach it the declared frame"
+
+    def fit(frame: Frame) -> float:
+        canvas = backbone.canvas(PROBE_SIZE)
+        return fmean(iou(remap(box, frame.bounds(view.resized), canvas), PROBES[colour]) for colour, view, box in boxes)
+
+    declared, best = backbone.frame, max(FRAMES, key=fit)
+    if fit(best) > fit(declared) + 0.2:
+        raise CheckFailed(
+            f"its boxes are {best} (IoU {fit(best):.2f}), but declared as {declared} (IoU {fit(declared):.2f}). "
+            "Correct box_frame, or leave it unset for the family's own."
+        )
+    verdict = "its boxes are" if fit(declared) > 0.3 else "NOT CONFIRMED: it points poorly in any frame, and"
+    return f"{verdict} {declared} (IoU {fit(declared):.2f})"
+
+
+@torch.no_grad()
+def check_engine(policy: Policy, example: Example, tokens: int = 16) -> str:
+    """In bf16 a near tie can go either way, so log-probabilities along `generate`'s path are compared."""
+    backbone = policy.backbone
+    inputs = backbone.process([open_image(example.image)], [backbone.prompt(policy.instruction, example.query)])
+    greedy = {"do_sample": False, "repetition_penalty": 1.0, "suppress_tokens": backbone.masked_tokens.tolist()}
+    output = backbone.model.generate(
+        **inputs, **greedy, max_new_tokens=tokens, output_scores=True, return_dict_in_generate=True
+    )
+    path = output.sequences[0, inputs["input_ids"].shape[1] :]
+    expected = torch.cat(output.scores).float().log_softmax(-1)[range(len(path)), path].cpu()
+    [start] = policy.ask([example])
+    [scored], [grown] = score(backbone, [start.extend(path.tolist())]), grow(backbone, [start], Sampling(len(path)))
+    agree = next(
+        (i for i, pair in enumerate(zip(grown.tokens, path.tolist(), strict=False)) if pair[0] != pair[1]), len(path)
+    )
+    sampled = torch.tensor(grown.logprobs[: agree + 1])  # up to and with a tie
+    gap = max((scored.cpu() - expected).abs().mean().item(), (sampled - expected[: len(sampled)]).abs().mean().item())
+    if not gap < (1e-3 if backbone.head.weight.dtype == torch.float32 else 0.1):
+        raise CheckFailed(
+            f"its log-probabilities differ from generate's by {gap:.2g}. Install the pinned transformers."
+        )
+    return f"log-probabilities are within {gap:.1g} of generate's, and {agree} of {len(path)} greedy tokens agree"
+
+
+def check_lengths(policy: Policy, settings: Settings, data: Data) -> str:
+    policy.check_lengths(data.with_reasoning, settings.sft_max_length, taught=True)
+    policy.check_lengths(data.train, settings.grpo_max_length, taught=False)
+    return f"all {len(data.train)} training examples fit"
+
+
+class _StopWhenLearnt(TrainerCallback):
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        control.should_training_stop |= logs.get("eval_mean", 0) >= OVERFIT_MEAN
+
+
+def check_overfitting(policy: Policy, examples: Sequence[Example], settings: Settings, folder: Path) -> str:
+    """The whole path, from text to boxes in pixels. It leaves its adapter on the model."""
+    adapter = new_adapter(policy.backbone, settings.lora_rank, settings.lora_alpha)
+    own = settings.named("optimizer", "activation_checkpointing")
+    rate = max(settings.sft_learning_rate, 1e-3)
+    schedule = Schedule(OVERFIT_STEPS, len(examples), rate, warmup=0.02, validations=OVERFIT_STEPS // 20, **own)
+
+    def validate() -> dict[str, float]:
+        return {"mean": measure(examples, policy.predict(examples))["mean"].value}
+
+    trainer = SupervisedTrainer(policy, adapter, examples, schedule, folder, validate)
+    trainer.add_callback(_StopWhenLearnt())
+    mean, step = max((entry["eval_mean"], entry["step"]) for entry in trainer.fit() if "eval_mean" in entry)
+    if mean < OVERFIT_MEAN:
+        raise CheckFailed(
+            f"after {OVERFIT_STEPS} steps on {len(examples)} examples it finds only {mean:.0f}% of their boxes. "
+            "They may be finer than its frame: check box_frame and image_tokens."
+        )
+    return f"it finds {mean:.0f}% of {len(examples)} examples' boxes after {step} steps on them"
+
+
+def check_rewards(policy: Policy, examples: Sequence[Example], settings: Settings) -> str:
+    starts, sampling = policy.ask(examples), Sampling(policy.max_new_tokens, settings.grpo_temperature)
+    groups = Groups(settings.grpo_generations)(policy.backbone, starts, sampling, range(len(starts)))
+    varied = 0
+    for example, start, group in zip(examples, starts, groups, strict=True):
+        truth = policy.in_frame(example.entities, start.tree.view)
+        varied += len({ear_reward(policy.completion(sample), truth).total for sample in group}) > 1
+    if not varied:
+        raise CheckFailed(
+            "all samples of each group earn the same, so GRPO would learn nothing. Raise grpo_temperature."
+        )
+    return f"they vary in {varied} of {len(groups)} groups"

@@ -1,0 +1,71 @@
+"""`make reproduce-table2` and its like: the notebooks, for each backbone, seed and ablation."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from georeason.errors import InputError, raise_failures
+from georeason.pipeline.data import Data, prepare_data
+from georeason.pipeline.ear import STAGES, unfinished_stages
+from georeason.pipeline.notebooks import execute
+from georeason.pipeline.preflight import preflight
+from georeason.pipeline.runs import run_folder
+from georeason.settings import ABLATION_TABLES, load_settings
+
+PAPER_COMMAND = "make reproduce-{} PROFILE=paper DATA=examples.jsonl BACKBONES=qwen2.5-vl-3b"
+
+
+def reproduce(table: str, backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]) -> None:
+    """Settings and needs are checked before the first notebook. A backbone that fails does not stop the others."""
+    started, failures = time.monotonic(), dict[str, str]()
+    sweep = [parameters | {"backbone": backbone, "seed": seed} for backbone in backbones for seed in seeds]
+    plans = [(values, load_settings(**values)) for values in sweep]
+    for _, settings in plans:
+        try:
+            preflight(settings)
+        except InputError as error:
+            failures[settings.backbone] = str(error)
+    if ready := [plan for plan in plans if plan[1].backbone not in failures]:
+        execute("01_data_prep", *ready[0], [ready[0][1].folder / "data"])
+        data, trained = prepare_data(ready[0][1]), []
+        for values, settings in plans:
+            run_folder(settings, "sft").parent.mkdir(parents=True, exist_ok=True)  # so that its rows show as missing
+            if settings.backbone not in failures:
+                try:
+                    _train(table, values, data)
+                    trained.append((values, settings))
+                except InputError as error:
+                    failures[settings.backbone] = str(error)
+                    print(f"{settings.backbone} failed: {error}", file=sys.stderr, flush=True)
+        if trained:
+            values, settings = trained[-1]
+            execute("07_tables_figures", values, settings, [])
+            minutes = (time.monotonic() - started) / 60
+            print(f"Finished in {minutes:.1f} minutes. Tables and figures are in {settings.folder}.")
+            if settings.profile != "paper":
+                print(f"These are not the paper's model or data. For its setting:\n  {PAPER_COMMAND.format(table)}")
+    raise_failures(failures)
+
+
+def _train(table: str, values: dict[str, Any], data: Data) -> None:
+    ablations = [{"ablation": name} for name in ABLATION_TABLES.get(table, ()) if name not in STAGES]
+    for own in (values | ablation for ablation in [{}, *ablations]):
+        settings = load_settings(**own)
+        todo = unfinished_stages(settings, data)
+        if not todo:
+            print(f"Reusing {run_folder(settings, 'ear')}")
+        elif settings.check_first:
+            _check(values)
+        if todo & {"baseline", "sft"}:
+            execute("02_sft", own, settings, [run_folder(settings, "baseline"), run_folder(settings, "sft")])
+        if "ear" in todo:
+            execute("03_ear_grpo", own, settings, [run_folder(settings, "ear")])
+
+
+def _check(values: dict[str, Any]) -> None:
+    """In a process of its own, which gives all GPU memory back."""
+    words = [f"{name}={value}" for name, value in values.items()]
+    if subprocess.run([sys.executable, "-m", "georeason.cli", "check", *words], check=False).returncode:
+        raise InputError("It did not pass `make check`: see above. To train it all the same, set check_first=false.")

@@ -1,0 +1,59 @@
+"""Which finished runs belong in one table."""
+
+from georeason.errors import InputError
+from georeason.pipeline.data import Data
+from georeason.pipeline.ear import STAGES
+from georeason.pipeline.runs import Run, run_folder
+from georeason.settings import ABLATION_TABLES, Settings
+
+ABLATIONS = [name for rows in ABLATION_TABLES.values() for name in rows if name not in STAGES]
+Results = dict[str, dict[str, Run]]  # by backbone, then by stage or ablation
+
+
+def finished_runs(settings: Settings, data: Data) -> Results:
+    """Every backbone's finished runs for this seed and variant, on this very data. A backbone may have none."""
+    backbones = [folder.name for folder in sorted((settings.folder / "runs").glob("*/"))]
+    results = {name: _runs(settings.model_copy(update={"backbone": name}), data) for name in backbones}
+    if not any(results.values()):
+        raise InputError(
+            f"{settings.folder} has no finished run for this data and seed. Run notebooks 02 and 03 first."
+        )
+    return results
+
+
+def across_seeds(settings: Settings, data: Data, results: Results) -> dict[str, dict[str, list[Run]]]:
+    """Each trained run of `results`, with those that differ from it in the seed alone."""
+    merged: dict[str, dict[str, list[Run]]] = {}
+    for backbone, runs in results.items():
+        folders = (settings.folder / "runs" / backbone).glob("sft*/")
+        seeds = sorted({run.record["inputs"]["seed"] for run in map(Run, folders) if run.finished})
+        for seed in seeds:
+            others = _runs(settings.model_copy(update={"backbone": backbone, "seed": seed}), data)
+            if "sft" in runs and "sft" in others and _alike(runs["sft"], others["sft"], "seed"):
+                for name in runs:
+                    if name != "baseline" and name in others and _alike(runs[name], others[name], "seed", "sft"):
+                        merged.setdefault(backbone, {}).setdefault(name, []).append(others[name])
+    return merged
+
+
+def _runs(settings: Settings, data: Data) -> dict[str, Run]:
+    folders = {name: run_folder(settings.model_copy(update={"ablation": ""}), name) for name in STAGES}
+    folders |= {name: run_folder(settings.model_copy(update={"ablation": name}), "ear") for name in ABLATIONS}
+    runs = {name: run for name, folder in folders.items() if (run := Run(folder)).finished}
+    runs = {name: run for name, run in runs.items() if run.record["inputs"]["data"] == data.fingerprint}
+    # A run that continued a replaced SFT run is stale, and so is an ablation of other GRPO settings.
+    current = runs["sft"].key if "sft" in runs else None
+    runs = {name: run for name, run in runs.items() if run.record["inputs"].get("sft", current) == current}
+    ablated = "reward_", "lora_", "cold_start", "sft"
+    return {
+        name: run
+        for name, run in runs.items()
+        if name in STAGES or "ear" not in runs or _alike(run, runs["ear"], *ablated)
+    }
+
+
+def _alike(a: Run, b: Run, *free: str) -> bool:
+    """Whether two runs' inputs are equal but for these. A name that ends in an underscore is a prefix."""
+    prefixes = tuple(name for name in free if name.endswith("_"))
+    ours, theirs = a.record["inputs"], b.record["inputs"]
+    return all(ours.get(k) == theirs.get(k) for k in {*ours, *theirs} if k not in free and not k.startswith(prefixes))

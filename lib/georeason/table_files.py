@@ -1,0 +1,54 @@
+"""A table as CSV, Markdown and LaTeX. Names stay text in each, and a missing value shows as missing."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from georeason.data.notes import Note, Notes
+from georeason.files import write_text
+
+
+def write_table(table: pd.DataFrame, folder: Path, name: str, caption: str) -> str:
+    """Write NAME.csv, NAME.md and NAME.tex, and return the table as plain text."""
+    write_csv(table, folder / f"{name}.csv")
+    write_text(folder / f"{name}.md", f"{_markdown_text(caption)}\n\n{_markdown(_cells(table, _markdown_text))}\n")
+    styled = table.style.hide().format(precision=1, escape="latex", na_rep="--").format_index(escape="latex", axis=1)
+    escaped = pd.DataFrame([[caption]]).style.format(escape="latex").hide().hide(axis=1).to_string().strip()
+    write_text(folder / f"{name}.tex", styled.to_latex(caption=escaped, hrules=True))
+    return f"{caption}\n\n{_markdown(table)}\n"
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    write_text(path, _cells(table, _cell_text).to_csv(index=False, float_format="%.2f"))
+
+
+def write_notes(notes: Notes, path: Path) -> None:
+    """Print the counts, and write every note's reason and place."""
+    if notes:
+        write_csv(pd.DataFrame(notes, columns=Note._fields), path)
+        print(f"{notes.summary()}\nEach is listed in {path}.")
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _cells(table: pd.DataFrame, escape: Any) -> pd.DataFrame:
+    return table.assign(
+        **{name: table[name].map(escape, na_action="ignore") for name in table.select_dtypes(exclude="number")}
+    )
+
+
+def _markdown(table: pd.DataFrame) -> str:
+    return (
+        table.astype(object).where(table.notna(), None).to_markdown(index=False, floatfmt=".1f", missingval="missing")
+    )
+
+
+def _cell_text(value: str) -> str:
+    """Keep a spreadsheet from reading a name as a formula."""
+    return f"'{value}" if value.startswith(("=", "+", "-", "@")) else value
+
+
+def _markdown_text(value: str) -> str:
+    return re.sub(r"([\\`*|<>\[\]$]|\b_|_\b)", r"\\\1", " ".join(value.split()))

@@ -1,0 +1,188 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from support import landscape, tiny_backbone
+
+from georeason.data.examples import check_images
+from georeason.errors import InputError
+from georeason.pipeline.data import prepare_data
+from georeason.pipeline.production import ProductionLine
+from georeason.production import assistants
+from georeason.production.assistants import KEY_VARIABLE, Endpoint, LocalModel, Request
+from georeason.production.practice import write_annotated, write_indices
+from georeason.production.reasoning import fault_in
+from georeason.production.review_widget import Reviewer
+from georeason.settings import load_settings
+
+KEY = "sk-test-0123456789"
+SHIP, BRIDGE = (80, 40, 100, 60), (150, 40, 190, 60)
+LABELS = [("ship", SHIP, ""), ("bridge", BRIDGE, ""), ("bridge", (10, 40, 40, 60), "")]
+JOINED, AMBIGUOUS, UNLABELLED = "a ship on the left of a gray bridge", "a ship near a bridge", "a ship below a pond"
+
+
+@pytest.fixture
+def sets(tmp_path):
+    """opt-rsvg holds dior-rsvg's images again, re-encoded under other names."""
+    root = tmp_path / "sets"
+    for number in range(20):
+        image = landscape((200, 100), number)
+        write_annotated(root / "DIOR", f"{number}.png", image, LABELS)
+        write_annotated(
+            root / "DIOR_RSVG", f"{number}.png", image, [("ship", SHIP, q) for q in (JOINED, "a ship on the top")]
+        )
+        write_annotated(
+            root / "opt-rsvg", f"x{number}.jpg", image, [("ship", SHIP, q) for q in (JOINED, AMBIGUOUS, UNLABELLED)]
+        )
+    write_indices(root / "DIOR_RSVG", 40)
+    write_indices(root / "opt-rsvg", 60)
+    return {"out": tmp_path / "out", "data": root}
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """An endpoint on this machine. `reply` gives a status and a text for each request's text."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            content = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][0]["content"]
+            local.asked.append(content[-1]["text"])
+            local.keys.add(self.headers["Authorization"])
+            status, text = local.reply(content[-1]["text"])
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("retry-after-ms", "1")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    local = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    local.asked, local.keys, local.url = [], set(), f"http://127.0.0.1:{local.server_port}/v1"
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    threading.Thread(target=local.serve_forever, daemon=True).start()
+    yield local
+    local.shutdown()
+    local.server_close()
+
+
+def test_the_rules_need_no_model_and_account_for_every_expression(sets):
+    examples, notes = ProductionLine(load_settings(**sets, reasoning_share=0.2)).finish()
+    assert {(e.query, e.entities[1]["box"], e.relation, e.objects_from) for e in examples} == {
+        (JOINED, BRIDGE, "left", "detection")
+    }
+    assert (len(examples), len(notes)) == (20, 80)
+    assert [e.think for e in examples if e.think] == ["a gray bridge middle right, so a ship central"] * 3
+    assert not ProductionLine(load_settings(**sets, partial_classes="ship, bridge")).finish()[0]
+
+
+def test_a_renamed_and_re_encoded_image_is_in_one_split(sets):
+    examples = ProductionLine(load_settings(**sets)).collected.examples
+    assert len({(e.image.stem.removeprefix("x"), e.split) for e in examples}) == 20
+    check_images(examples, sets["data"])
+
+
+def test_reviews_survive_a_restart_and_change_the_examples(sets):
+    settings = load_settings(**sets)
+    before, line = prepare_data(settings), ProductionLine(settings)
+    reviewer = Reviewer(line.boxed, line.reviews)
+    reviewer.buttons["Reject"].click()
+    rejected, drawn = (candidate.example for candidate in (reviewer.queue[0], reviewer.queue[4]))
+    reviewer.show(4)
+    reviewer.buttons["Accept"].click()
+    assert "at least one object" in reviewer.status.value
+    reviewer.canvas.bboxes = [
+        *reviewer.canvas.bboxes,
+        {"x": 768, "y": 0, "width": 512, "height": 128, "label": "a bridge"},
+    ]
+    reviewer.query.value = "a ship by a bridge"
+    reviewer.buttons["Accept"].click()
+
+    line = ProductionLine(settings)
+    assert Reviewer(line.boxed, line.reviews).status.value.startswith("Pass 1: 2 of 60 decided")
+    after = {example.id: example for example in prepare_data(settings).test}
+    assert after.keys() ^ {example.id for example in before.test} == {rejected.id, drawn.id}
+    assert [entity["box"] for entity in after[drawn.id].entities] == [SHIP, (150, 0, 200, 25)]
+    assert (after[drawn.id].query, after[drawn.id].objects_from) == ("a ship by a bridge", "review")
+
+    second = Reviewer(line.boxed, line.reviews, number=2)
+    assert (len(second.queue), len(second.canvas.bboxes)) == (1, 2)
+    second.buttons["Reject"].click()
+    assert drawn.id not in {example.id for example in prepare_data(settings).test}
+
+
+def helpful(text):
+    if text.startswith("Locate"):
+        return 200, "[0, 0, 250, 200]"
+    if "Description:" in text:
+        return 200, "The bridge is middle right. So the ship is central."
+    query = json.loads(text.rpartition("Text: ")[2])
+    links = {JOINED: ("left", "a gray bridge"), UNLABELLED: ("below", "a pond"), AMBIGUOUS: ("near", "a whale")}
+    objects = [dict(zip(("relation", "phrase"), links[query], strict=True))] if query in links else []
+    return 200, f"```json\n{json.dumps({'subject': 'a ship', 'objects': objects})}\n```"
+
+
+def test_a_models_boxes_stay_out_unless_asked_for_and_never_reach_val_or_test(sets, server):
+    server.reply, model = helpful, {"assistant": "helper", "assistant_url": server.url}
+    data = prepare_data(load_settings(**sets, **model))
+    assert {(e.objects_from, e.think_from) for e in data.train} == {("detection", "model")}
+    data = prepare_data(load_settings(**sets, **model, use_proposals=True))
+    proposed = {(e.entities[1]["box"], e.think_from) for e in data.train if e.objects_from == "model"}
+    assert proposed == {((0, 0, 50, 20), "rules")}  # the reply speaks of a bridge, not of the pond
+    assert {e.objects_from for e in (*data.val, *data.test)} == {"detection"}
+    assert len(server.asked) == 4 + 20 + 30  # distinct expressions, proposals, reasonings: nothing twice
+    assert server.keys == {f"Bearer {KEY}"}
+    assert not any(KEY.encode() in path.read_bytes() for path in sets["out"].rglob("*") if path.is_file())
+
+
+def test_an_endpoint_survives_rate_limits_and_keeps_its_replies_past_a_failure(server, tmp_path):
+    requests = [Request(str(number)) for number in range(40)]
+    server.reply = lambda text: (
+        (429, "") if server.asked.count(text) < 3 else (401, KEY) if text == "7" else (200, text)
+    )
+    with pytest.raises(InputError, match="run again") as raised:
+        Endpoint("helper", server.url, tmp_path).replies(requests, "")
+    assert KEY not in str(raised.value)
+    server.reply, server.asked = lambda text: (200, text), []
+    assert Endpoint("helper", server.url, tmp_path).replies(requests, "") == [request.text for request in requests]
+    assert sorted(map(int, server.asked)) == [7, *range(assistants.BATCH, 40)]
+
+
+def test_openais_own_key_is_not_sent_elsewhere(server, tmp_path, monkeypatch):
+    monkeypatch.delenv(KEY_VARIABLE)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    server.reply = lambda text: (200, text)
+    Endpoint("helper", server.url, tmp_path).replies([Request("a")], "")
+    assert server.keys == {"Bearer none"}
+
+
+def test_a_local_model_answers_once_and_its_boxes_become_pixels(tmp_path):
+    backbone = tiny_backbone("llava")
+    backbone.model.save_pretrained(tmp_path / "model")
+    backbone.processor.save_pretrained(tmp_path / "model")
+    landscape((200, 100)).save(image := tmp_path / "a.png")
+    first, second = (LocalModel(str(tmp_path / "model"), 16, tmp_path / "replies", 8) for _ in range(2))
+    requests = [Request("text alone"), Request(first.pointing("a ship"), image)]
+    assert first.replies(requests, "") == second.replies(requests, "")
+    assert "policy" not in vars(second)
+    assert first.in_pixels((0, 0.25, 0.5, 0.5), image) == (0, 0, 100, 50)
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [
+        ("The pond is top-left. So the ship is central.", ""),
+        ("The pond is central. So the ship is top left.", "disagrees"),
+        ("The pond is top left. The ship is central, or bottom right.", "disagrees"),
+        ("The ship is central.", "leaves an entity out"),
+        ("The pond is top left at [1, 2, 30, 40]. The ship is central.", "coordinates"),
+        ("The pond is top left. The ship is central.<answer>", "tags"),
+    ],
+)
+def test_a_models_reasoning_is_checked_against_the_boxes(text, fault):
+    found = fault_in(text, [("a pond", "top left"), ("a ship", "central")])
+    assert fault in found
+    assert bool(found) == bool(fault)
