@@ -173,7 +173,8 @@ def test_yolo_images_of_one_name_in_two_folders(tmp_path):
         ("train", "ship"),
         ("val", "bridge"),
     ]
-    assert cli.main(["data", "yolo", str(tmp_path), "--out", str(out := tmp_path / "out.jsonl")]) == 0
+    out = tmp_path / "out.jsonl"
+    assert cli.main(["data", "yolo", str(tmp_path), "--out", str(out)]) == 0
     check_images(read_examples(out), out)
 
 

@@ -71,5 +71,5 @@ def test_the_command_names_the_check_that_fails(taught, tmp_path, capsys, monkey
     for setting, cause in (("box_frame=100", "check of frame"), ("sft_max_length=50", "Nothing is ever cut")):
         assert main([*command, setting]) == 1
         assert cause in capsys.readouterr().err
-    assert main([*command, "max_new_tokens=160"]) == 1
+    assert main([*command, "max_new_tokens=300"]) == 1
     assert "check of overfitting" in capsys.readouterr().err

@@ -2,6 +2,7 @@ import random
 
 import torch
 from PIL import Image
+from support import landscape
 
 from georeason.backbones import wrap
 from georeason.backbones.locations import COORDINATES, add_location_tokens
@@ -16,7 +17,7 @@ def test_a_taught_tower_writes_each_box_in_the_location_tokens_code(tmp_path):
     rng, examples, images = random.Random(0), [], []
     for number in range(12):
         x, y, image = rng.randrange(60), rng.randrange(60), Image.new("RGB", (128, 128))
-        image.paste("white", box := (x, y, x + 64, y + 64))
+        image.paste(landscape((64, 64)), box := (x, y, x + 64, y + 64))
         image.save(path := tmp_path / f"{number}.png")
         examples.append(
             Example(id=str(number), image=path, split="train", query="it", entities=[{"role": "subject", "box": box}])
