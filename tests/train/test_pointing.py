@@ -13,7 +13,9 @@ from georeason.train.pointing import teach_tower
 
 
 def test_a_taught_tower_writes_each_box_in_the_location_tokens_code(tmp_path):
-    backbone = wrap(*random_model("idefics3", text={"hidden_size": 256}, vision={"hidden_size": 64, "intermediate_size": 256}), 16)
+    backbone = wrap(
+        *random_model("idefics3", text={"hidden_size": 256}, vision={"hidden_size": 64, "intermediate_size": 256}), 16
+    )
     rng, examples, images = random.Random(0), [], []
     for number in range(12):
         x, y, image = rng.randrange(60), rng.randrange(60), Image.new("RGB", (128, 128))

@@ -16,6 +16,7 @@ from georeason.production.reviews import PASSES, Decision, Reviews
 
 SHOWN_SIDE = 1024
 SUBJECT, OBJECT = "subject", "object"
+COLOURS = {SUBJECT: "#ff2d95", OBJECT: "#12a845"}
 
 
 class Reviewer(widgets.VBox):
@@ -26,8 +27,8 @@ class Reviewer(widgets.VBox):
             raise InputError(f"There is no review pass {number}. Choose 1 or 2.")
         self.reviews, self.number, self.queue = reviews, number, list(reviews.queue(candidates, number))
         self.decided = {at for at, candidate in enumerate(self.queue) if reviews.decision(candidate, number)}
-        self.status, self.query = widgets.Label(), widgets.Text(layout={"width": "100%"})
-        self.canvas = BBoxWidget(hide_buttons=True, colors=["#ff2d95", "#12a845", "#1f77b4", "#ff7f0e", "#17becf"])
+        self.status, self.query = widgets.Label(), widgets.Text(layout={"width": "98%"})
+        self.canvas = BBoxWidget(hide_buttons=True)
         self.canvas.layout.max_width = "640px"
         actions = {
             "Back": lambda _: self.show(max(0, self.at - 1)),
@@ -70,8 +71,10 @@ class Reviewer(widgets.VBox):
         labels = [Label(SUBJECT, candidate.subject), *candidate.objects]
         self.canvas.image_bytes = encoded.getvalue()
         phrases = [link.phrase for link in candidate.parse.links]
-        self.canvas.classes = list(dict.fromkeys([SUBJECT, *phrases, *(x.category for x in labels), OBJECT]))
-        self.canvas.label = next(iter(candidate.unboxed), OBJECT)
+        # A new box gets the first class, whatever `label` is set to.
+        names = list(dict.fromkeys([*candidate.unboxed, *phrases, *(x.category for x in candidate.objects), OBJECT]))
+        self.canvas.colors = [*[COLOURS[OBJECT]] * len(names), COLOURS[SUBJECT]]
+        self.canvas.classes = [*names, SUBJECT]
         self.canvas.selected_index, self.canvas.bboxes = -1, [self._drawn(label) for label in labels]
 
     def decide(self, accepted: bool) -> None:
