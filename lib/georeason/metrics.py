@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -78,12 +79,18 @@ def _resampled(
     for example, own in zip(examples, tallies, strict=True):
         for name, (hits, total) in own.items():
             counts[scenes[example.scene], names[name]] += hits, total, total > 0
-    rng, flat = np.random.default_rng(0), counts.reshape(len(scenes), len(names) * 3)
-    draws = (np.bincount(rng.integers(len(scenes), size=len(scenes)), minlength=len(scenes)) for _ in range(RESAMPLES))
-    sums = np.stack([flat.sum(0), *(weights @ flat for weights in draws)]).reshape(RESAMPLES + 1, len(names), 3)
+    sums = np.tensordot(_draws(len(scenes)), counts.astype(np.float32), 1).astype(float)
     with np.errstate(invalid="ignore"):
         rates = 100 * sums[..., 0] / sums[..., 1]
     return {name: (rates[:, i], int(sums[0, i, 2])) for i, name in enumerate(names) if sums[0, i, 1]}
+
+
+@lru_cache(maxsize=1)
+def _draws(scenes: int) -> np.ndarray:
+    """How often each scene counts: once in the data, and then in each resample."""
+    rng = np.random.default_rng(0)
+    resamples = [np.bincount(rng.integers(scenes, size=scenes), minlength=scenes) for _ in range(RESAMPLES)]
+    return np.array([np.ones(scenes), *resamples], dtype=np.float32)
 
 
 def _estimate(rates: np.ndarray, n: int) -> Estimate:

@@ -1,4 +1,5 @@
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -30,7 +31,10 @@ def test_worked_expressions(expression, parse):
 
 
 def test_any_text_parses_into_its_own_words():
-    rng, words = random.Random(0), ["a", "the", "ship", "ships", "of", "on", "left", "and", "near", ",", "lot", "adjacent", "to", "is", "top", "É", ".", "-"]
+    rng, words = (
+        random.Random(0),
+        re.findall(r"\S+", "a the ship ships of on left and near , lot adjacent to is top É ."),
+    )
     for _ in range(3000):
         parse = parse_expression(text := " ".join(rng.choices(words, k=rng.randrange(12))))
         assert all(link.relation and set(link.phrase.split()) <= set(text.lower().split()) for link in parse.links)

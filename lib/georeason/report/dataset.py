@@ -69,14 +69,14 @@ def write_table1(facts: pd.DataFrame, folder: Path, origin: str) -> str:
 
 
 def draw_statistics(facts: pd.DataFrame, title: str) -> Figure:
-    counted = {"split": "split", "dataset": "source", "objects_from": "who boxed the objects"}
+    counted = {"split": "split", "dataset": "source", "objects_from": "origin of object boxes"}
     counted |= {"objects": "number of objects", "relation": "relation"}
     figure, panels = panel_grid(len(counted) + 3, title, height=2.6)
     for axes, (column, name) in zip(panels, counted.items(), strict=False):
         counts = facts[column].astype(str).value_counts().head(BARS)
         axes.bar_label(axes.barh(range(len(counts)), counts), fontsize=8, padding=2)
         axes.set_yticks(range(len(counts)), [label[:24] for label in counts.index], parse_math=False)
-        axes.set(title=f"Examples by {name}", ylim=(len(counts) - 0.4, -0.6), xlim=(0, 1.2 * counts.max()))
+        axes.set(title=f"By {name}", ylim=(len(counts) - 0.4, -0.6), xlim=(0, 1.2 * counts.max()))
     spreads = {
         "Box side, in pixels": facts["box_sides"].explode().dropna().astype(float),
         "Image side, in pixels": facts.drop_duplicates("image")["long_side"],

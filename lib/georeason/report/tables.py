@@ -92,14 +92,16 @@ def seeds(merged: dict[str, dict[str, list[Run]]], test: Sequence[Example]) -> p
 
 
 def reported(results: Results, test: Sequence[Example], stages: Sequence[str] = STAGES) -> pd.DataFrame:
-    """Our rows beside the paper's. If it has none of these backbones, its rows for these stages follow ours."""
+    """Our rows beside the paper's. If it has none of these backbones, each of its means gets a column."""
     paper = pd.read_csv(Path(__file__).with_name("reported.csv"), comment="#")
     paper = paper[paper["stage"].isin(stages)].groupby("model").filter(lambda rows: len(rows) >= 3)
     paper = paper.rename(columns={name: f"reported_{name}" for name in METRICS})
     ours = table2(results, test, stages).rename(columns={"backbone": "model"})
     ours["model"] = [_name_in_paper(results[backbone]) or backbone for backbone in ours["model"]]
     beside = ours.merge(paper, how="left", on=["model", "stage"])
-    return beside if beside["reported_mean"].notna().any() else pd.concat([ours, paper], ignore_index=True)
+    if beside["reported_mean"].notna().any():
+        return beside
+    return ours.join(paper.pivot_table("reported_mean", "stage", "model").add_prefix("reported_mean_"), on="stage")
 
 
 def provenance(settings: Settings, models: Sequence[str]) -> str:
@@ -129,7 +131,7 @@ def write_tables(settings: Settings, results: Results, data: Data) -> dict[str, 
             tables[f"{name}_reported"] = reported(begun, test, variants), f"{title}, {beside}"
     merged = across_seeds(settings, data, results)
     if any(len(runs) > 1 for variants in merged.values() for runs in variants.values()):
-        tables["seeds"] = seeds(merged, test), "Means over all finished seeds, in percent"
+        tables["seeds"] = seeds(merged, test), "Means in percent over every seed run with these settings"
     origin, folder = provenance(settings, list(results)), settings.folder / "tables"
     for name in {"reported", "seeds", *ABLATION_TABLES, *(f"{name}_reported" for name in ABLATION_TABLES)} - {*tables}:
         for stale in folder.glob(f"{name}.*"):  # of another seed or other data; its runs are kept
