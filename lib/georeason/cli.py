@@ -21,13 +21,15 @@ def data(args: argparse.Namespace) -> None:
     from georeason.data.notes import Notes
     from georeason.table_files import write_notes
 
-    if args.out.exists() and not args.force:
-        raise InputError(f"{args.out} exists. Choose another --out, or add --force to replace it.")
+    account = args.out.with_name(f"{args.out.stem}-notes.csv")
+    for path in (args.out, account):
+        if path.exists() and not args.force:
+            raise InputError(f"{path} exists. Choose another --out, or add --force to replace it.")
     if args.chips < 0 or not 0 <= args.reasoning_share <= 1:
         raise InputError("--chips must be 0 or more, and --reasoning-share from 0 to 1.")
     notes = Notes()
     examples = _read_examples(args, notes)
-    write_notes(notes, args.out.with_name(f"{args.out.stem}-notes.csv"))
+    write_notes(notes, account)
     if not examples:
         cause = (
             "no objects in an unambiguous relation. Try --chips 4" if args.format in DETECTION else "no usable example"

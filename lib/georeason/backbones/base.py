@@ -99,7 +99,7 @@ class Backbone(ABC):
     def prompt(self, instruction: str, query: str) -> str:
         text = self.processor.apply_chat_template(conversation(instruction, query), add_generation_prompt=True)
         # LLaVA-1.5's template leaves the first token to its tokenizer.
-        first = self.tokenizer.decode(self.tokenizer.encode(""))
+        first = "".join(self.tokenizer.convert_ids_to_tokens(self.tokenizer.encode("")))
         return text if text.startswith(first) else first + text
 
     def template(self, instruction: str) -> tuple[list[int], str, str]:

@@ -103,7 +103,10 @@ def _source(
         return {"sizes": sizes, "with_reasoning": reasoned}, lambda: (generate_examples(images, sizes, reasoned), notes)
     source = Path(settings.data) if settings.data else fetch_nwpu()
     if source.is_dir():
-        labelled = read_nwpu(source, notes)
+        try:
+            labelled = read_nwpu(source, notes)
+        except InputError as error:
+            raise InputError(f"{error}\nFor another format, make an examples file with `georeason data`.") from None
         content = digest([(file_digest(image.path), image.labels) for image in labelled])
         inputs = settings.named("data", "chips", "held_out_chips", "reasoning_share") | {"content": content}
         chips = settings.chips, settings.held_out_chips

@@ -8,6 +8,7 @@ from typing import Any
 from georeason.answers import Entity
 from georeason.data.examples import Example
 from georeason.data.notes import Notes
+from georeason.data.readers import GROUNDING
 from georeason.data.readers.folders import find_files
 from georeason.files import digest
 from georeason.production.assistants import Assistant, Endpoint, LocalModel
@@ -22,7 +23,7 @@ from georeason.settings import Settings
 
 
 def has_sources(settings: Settings) -> bool:
-    return bool(settings.data and source_folders(Path(settings.data)))
+    return bool(settings.data and source_folders(Path(settings.data)).keys() & GROUNDING.keys())
 
 
 class ProductionLine:

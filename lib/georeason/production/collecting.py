@@ -23,8 +23,8 @@ class Collection:
 
 
 def source_folders(root: Path) -> dict[str, Path]:
-    """The sets below `root`, by name. Their folders may be spelt in any case, with hyphens or underscores."""
-    folders = {re.sub("[_ ]", "-", child.name.lower()): child for child in sorted(root.glob("*/"))}
+    """The sets at or below `root`, by name. Their folders may be spelt in any case, with hyphens or underscores."""
+    folders = {re.sub("[_ ]", "-", child.name.lower()): child for child in (root, *sorted(root.glob("*/")))}
     return {name: folders[name] for name in (*GROUNDING, *DETECTION_SETS) if name in folders}
 
 

@@ -14,7 +14,7 @@ from georeason.pipeline.data import Data
 from georeason.pipeline.ear import STAGES
 from georeason.pipeline.runs import Run
 from georeason.report.results import ABLATIONS, Results, across_seeds
-from georeason.settings import ABLATION_TABLES, Settings
+from georeason.settings import ABLATION_TABLES, RANDOM, Settings
 from georeason.table_files import write_table
 
 METRICS = ("sub", "obj", "mean")
@@ -107,7 +107,7 @@ def reported(results: Results, test: Sequence[Example], stages: Sequence[str] = 
 def provenance(settings: Settings, models: Sequence[str]) -> str:
     """Names what a table or figure was measured on, so that nobody takes it for the paper's."""
     data = Path(settings.data).name or ("generated scenes" if settings.generated else "NWPU VHR-10")
-    stand_ins = " (tiny random stand-ins)" if settings.stand_in else ""
+    stand_ins = " (tiny random stand-ins)" if settings.checkpoint.startswith(RANDOM) else ""
     named = "".join(f", {name} {value}" for name, value in settings.named("variant", "ablation").items() if value)
     return f"Profile {settings.profile}, model {', '.join(models)}{stand_ins}, data {data}, seed {settings.seed}{named}"
 
