@@ -17,13 +17,14 @@ endif
 # Recipes read these from the environment, so spaces and quotes in a path stay text.
 export PROFILE BACKBONES DATA SEED OUT
 
-TABLES := reproduce-table2 reproduce-table3 reproduce-table4
+TABLES := reproduce-table2 reproduce-table3 reproduce-table4 reproduce-remotezero
 .PHONY: help $(TABLES) check lab test lint bench
 
 help:
 	@echo "make reproduce-table2   data, baseline, SFT, GRPO, then Table 2"
 	@echo "make reproduce-table3   SFT only, GRPO only, and both"
 	@echo "make reproduce-table4   GRPO without the tag reward, without the relation reward, and our variant"
+	@echo "make reproduce-remotezero  label-free GRPO against a crop verifier, for six rounds"
 	@echo "make check              confirm that BACKBONES will train, with the paper profile's settings unless PROFILE is set"
 	@echo "make lab                open the notebooks in JupyterLab"
 	@echo "make test               the tests, and the notebooks on the smoke profile"

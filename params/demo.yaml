@@ -16,3 +16,5 @@ grpo_learning_rate: 0.006
 grpo_temperature: 1.0
 grpo_beta: 0  # no reference pass: its time buys more steps
 grpo_validations: 4
+zero_steps: 30
+zero_learning_rate: 0.014

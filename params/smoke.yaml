@@ -13,3 +13,5 @@ sft_learning_rate: 1.0e-2
 sft_validations: 2
 grpo_steps: 4
 grpo_validations: 2
+zero_rounds: 2
+zero_steps: 2

@@ -1,7 +1,43 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
 import pytest
-from support import FAMILIES, tiny_backbone
+from support import FAMILIES, KEY, tiny_backbone
+
+from georeason.endpoint import KEY_VARIABLE
 
 
 @pytest.fixture(params=FAMILIES)
 def backbone(request):
     return tiny_backbone(request.param)
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """An endpoint on this machine. `reply` gives a status and a text for each request's text."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            content = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][0]["content"]
+            local.asked.append(content[-1]["text"])
+            local.keys.add(self.headers["Authorization"])
+            status, text = local.reply(content[-1]["text"])
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.send_header("retry-after-ms", "1")
+            self.end_headers()
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": text}} | local.extra]}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    local = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    local.extra = {}
+    local.asked, local.keys, local.url = [], set(), f"http://127.0.0.1:{local.server_port}/v1"
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    threading.Thread(target=local.serve_forever, daemon=True).start()
+    yield local
+    local.shutdown()
+    local.server_close()

@@ -15,6 +15,7 @@ from georeason.engine import Branch
 FAMILIES = list(loading.FAMILIES)
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="needs copies of the public data in ../shared/data")
+KEY = "sk-test-0123456789"
 SIZES = [(130, 70), (64, 150), (97, 97)]
 PAIR = [{"role": "subject", "box": (5, 5, 30, 30)}, {"role": "object", "box": (35, 30, 60, 60)}]
 

@@ -54,7 +54,7 @@ def test_written_answers_read_back():
     for _ in range(200):
         corners = [(rng.randrange(900), rng.randrange(900)) for _ in range(rng.randrange(4))]
         entities = [{"role": rng.choice(["subject", "object"]), "box": (x, y, x + 1, y + 9)} for x, y in corners]
-        answer = parse_answer(write_answer(entities, "why", digits=rng.randint(1, 3)))
+        answer = parse_answer(write_answer(entities, "why", number_format=f"0{rng.randint(1, 3)}.0f"))
         assert (answer.entities, answer.no_target, answer.well_tagged) == (entities, not entities, True)
 
 

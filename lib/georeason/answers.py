@@ -20,6 +20,10 @@ INSTRUCTION = (
     "<think>reasoning</think><answer>subject: [(x1,y1),(x2,y2)], object: [(x1,y1),(x2,y2)]</answer> "
     "with coordinates {frame}."
 )
+POINTING_INSTRUCTION = (
+    "Locate what the query asks for. Reply as <think>reasoning</think><answer>subject: [(x1,y1),(x2,y2)]</answer> "
+    "with coordinates {frame}."
+)
 
 _NUMBER = r"\s*(-?(?:\d+(?:\.\d*)?|\.\d+))\s*"
 _CORNERS = rf"\s*\({_NUMBER},{_NUMBER}\)\s*,\s*\({_NUMBER},{_NUMBER}\)\s*"

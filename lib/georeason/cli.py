@@ -105,7 +105,11 @@ def reproduce(args: argparse.Namespace) -> None:
     from georeason.pipeline import sweep
 
     backbones, parameters = _plan(args)
-    sweep.reproduce(args.table, backbones, parameters.get("seed", "").split() or [""], parameters)
+    seeds = parameters.get("seed", "").split() or [""]
+    if args.table == "remotezero":
+        sweep.reproduce_remotezero(backbones, seeds, parameters)
+    else:
+        sweep.reproduce(args.table, backbones, seeds, parameters)
 
 
 def check(args: argparse.Namespace) -> None:
@@ -169,7 +173,7 @@ def parser() -> argparse.ArgumentParser:
     command.set_defaults(run=score)
 
     sweep = commands.add_parser("reproduce", help="run a table's notebooks through papermill")
-    sweep.add_argument("table", choices=["table2", "table3", "table4"])
+    sweep.add_argument("table", choices=["table2", "table3", "table4", "remotezero"])
     checking = commands.add_parser("check", help="confirm in minutes that a backbone's weights will train")
     for command, run in ((sweep, reproduce), (checking, check)):
         command.add_argument("settings", nargs="*", metavar="name=value", help="see docs/settings.md")

@@ -1,4 +1,4 @@
-"""EAR's metrics, in percent, with 95% bootstrap intervals over images."""
+"""The metrics, in percent, with 95% bootstrap intervals over images."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from georeason.data.examples import Example, Prediction
 
 THRESHOLD = 0.5
 RESAMPLES = 2000
-Tally = Mapping[str, tuple[int, int]]  # for each metric: hits, and out of how many
+Tally = Mapping[str, tuple[float, int]]  # for each metric: hits, and out of how many
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def tally(example: Example, prediction: Prediction | None) -> Tally:
     entities = prediction.entities if prediction else []
     said_none = prediction is not None and not entities and parse_answer(prediction.completion).no_target
     if not example.entities:
-        return {"no_target": (said_none, 1)}
+        return {"no_target": (said_none, 1)} if example.task == "multi_entity" else {}
     subjects, objects = boxes_of(entities, "subject"), boxes_of(entities, "object")
     true_objects = boxes_of(example.entities, "object")
     sub = bool(subjects) and iou(subjects[0], boxes_of(example.entities, "subject")[0]) >= THRESHOLD
@@ -40,6 +40,13 @@ def tally(example: Example, prediction: Prediction | None) -> Tally:
         "obj_precision": (obj, len(objects)),
         "parse_rate": (bool(entities) or said_none, 1),
     }
+
+
+def grounding_tally(example: Example, prediction: Prediction | None) -> Tally:
+    """RemoteZero's metrics, of the subject. gIoU is the mean IoU, as in EarthReason. No label, no count."""
+    said, true = (boxes_of(record.entities if record else [], "subject") for record in (prediction, example))
+    overlap = iou(said[0], true[0]) if said and true else 0.0
+    return {"acc@0.5": (overlap >= THRESHOLD, 1), "giou": (overlap, 1)} if true else {}
 
 
 Count = Callable[[Example, Prediction | None], Tally]
@@ -60,10 +67,10 @@ def measure_runs(examples: Sequence[Example], runs: Sequence[Sequence[Prediction
 
 
 def difference(
-    examples: Sequence[Example], ours: Sequence[Prediction], theirs: Sequence[Prediction]
+    examples: Sequence[Example], ours: Sequence[Prediction], theirs: Sequence[Prediction], count: Count = tally
 ) -> dict[str, Estimate]:
     """`ours` minus `theirs`, paired: both are measured on the same resampled images."""
-    a, b = _resampled(examples, ours), _resampled(examples, theirs)
+    a, b = _resampled(examples, ours, count), _resampled(examples, theirs, count)
     return {name: _estimate(rates - b[name][0], n) for name, (rates, n) in a.items() if name in b}
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from georeason.answers import INSTRUCTION, Entity, parse_answer, remap_entities, write_answer
 from georeason.backbones import Backbone, View
+from georeason.boxes import Box
 from georeason.data.examples import Example, Prediction, by_image
 from georeason.engine import Branch, Node, Sampling, Tree, VisionCache, grow
 from georeason.errors import InputError
@@ -21,19 +22,19 @@ class Policy:
         instruction: str = INSTRUCTION,
         token_budget: int = 4096,
         cache_folder: Path | None = None,
+        query_prefix: str = "",
     ) -> None:
         self.backbone, self.max_new_tokens, self.token_budget = backbone, max_new_tokens, token_budget
         self.instruction = instruction.replace("{frame}", str(backbone.frame))
         self.vision = VisionCache(backbone, cache_folder)
         self.lead, self._before_query, self._after_query = backbone.template(self.instruction)
+        self._before_query += query_prefix
         # Some chat templates open the reasoning for the model.
         ending = self._after_query
         self._opened = ending[ending.rindex("<think>") :] if ending.rstrip().endswith("<think>") else ""
 
     def question(self, query: str) -> list[int]:
-        # The placeholder is encoded too: some tokenizers put a space before text that follows nothing.
-        image = self.backbone.processor.image_token
-        return self.backbone.encode_around(image + self._before_query, query, self._after_query)[1:]
+        return self.backbone.after_image(self._before_query, query, self._after_query)
 
     def ask(self, examples: Sequence[Example]) -> list[Node]:
         """The node at which each example's answer begins. Questions about one image share a tree."""
@@ -46,6 +47,9 @@ class Policy:
 
     def in_pixels(self, entities: Sequence[Entity], view: View) -> list[Entity]:
         return remap_entities(entities, self.backbone.frame.bounds(view.resized), self.backbone.canvas(view.size))
+
+    def box_in_pixels(self, box: Box, image: Path) -> Box:
+        return self.in_pixels([{"role": "subject", "box": box}], self.vision.views([image])[0])[0]["box"]
 
     def answer_tokens(self, entities: Sequence[Entity], think: str) -> list[int]:
         """A whole answer to learn from, given entities in the model's frame."""

@@ -107,7 +107,22 @@ class Settings(BaseModel):
     reward_relation: NonNegativeFloat = 0.3
     reward_count_missed: bool = False
 
-    @field_validator("assistant_url")
+    zero_rounds: PositiveInt = 6
+    zero_steps: PositiveInt | None = None  # a round's, in place of one epoch
+    zero_learning_rate: PositiveFloat | None = None  # in place of grpo_learning_rate
+    zero_evolve: bool = True
+    zero_growing: bool = False
+    zero_labels: bool = False
+    zero_padding: NonNegativeFloat = 0.15
+    zero_penalty: NonNegativeFloat = 1
+    zero_free_share: Share = 0.25
+    zero_instruction: str = ""
+    zero_query_prefix: str = ""
+    verifier: str = ""  # the first round's: a Hub name or a folder, or its name at `verifier_url`
+    verifier_url: str = ""
+    verifier_question: str = Field("", pattern=r"^$|\{query\}")
+
+    @field_validator("assistant_url", "verifier_url")
     @classmethod
     def _holds_no_secret(cls, url: str) -> str:
         """Settings are stored with every run."""

@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import noise_examples, tiny_backbone, write_nwpu
 
+from georeason.backbones.tiny import random_model
 from georeason.data.examples import write_records
 from georeason.errors import InputError
 from georeason.pipeline import preflight
@@ -112,13 +113,15 @@ def test_the_paper_profile_lists_all_that_is_missing(tmp_path, monkeypatch):
 
 
 def test_cutting_smolvlm_gives_a_model_of_finer_tokens_that_reloads(tmp_path):
-    model = tiny_backbone("idefics3")
-    model.model.save_pretrained(tmp_path / "mine")
-    model.processor.save_pretrained(tmp_path / "mine")
-    cut = {"location_tokens": True, "vision_layers": 1, "language_layers": 1, "tower_steps": 5, "image_tokens": 16}
+    model, processor = random_model("idefics3", vision={"intermediate_size": 256})
+    model.config.scale_factor = 4
+    type(model)(model.config).save_pretrained(tmp_path / "mine")
+    processor.save_pretrained(tmp_path / "mine")
+    cut = {"location_tokens": True, "vision_layers": 1, "language_layers": 1, "tower_steps": 5, "image_tokens": 4}
     settings = quick(tmp_path / "out", backbone=tmp_path / "mine", max_new_tokens=200, test_examples=1, **cut)
     data = prepare_data(settings)
     run = run_sft(settings, data)
     policy = load_policy(run.folder)
     assert len(policy.backbone.model.get_decoder().layers) == 1
+    assert policy.vision.views([data.test[0].image])[0].features.shape[1] == 16
     assert policy.predict(data.test) == run.predictions()

@@ -1,22 +1,20 @@
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from support import landscape, tiny_backbone
+from support import KEY, landscape, tiny_backbone
 
 from georeason.data.examples import check_images
+from georeason.endpoint import KEY_VARIABLE
 from georeason.errors import InputError
 from georeason.pipeline.data import prepare_data
 from georeason.pipeline.production import ProductionLine
 from georeason.production import assistants
-from georeason.production.assistants import KEY_VARIABLE, Endpoint, LocalModel, Request
+from georeason.production.assistants import LocalModel, RemoteModel, Request
 from georeason.production.practice import write_annotated, write_indices
 from georeason.production.reasoning import fault_in
 from georeason.production.review_widget import Reviewer
 from georeason.settings import load_settings
 
-KEY = "sk-test-0123456789"
 SHIP, BRIDGE = (80, 40, 100, 60), (150, 40, 190, 60)
 LABELS = [("ship", SHIP, ""), ("bridge", BRIDGE, ""), ("bridge", (10, 40, 40, 60), "")]
 JOINED, AMBIGUOUS, UNLABELLED = "a ship on the left of a gray bridge", "a ship near a bridge", "a ship below a pond"
@@ -38,35 +36,6 @@ def sets(tmp_path):
     write_indices(root / "DIOR_RSVG", 40)
     write_indices(root / "opt-rsvg", 60)
     return {"out": tmp_path / "out", "data": root}
-
-
-@pytest.fixture
-def server(monkeypatch):
-    """An endpoint on this machine. `reply` gives a status and a text for each request's text."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            content = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][0]["content"]
-            local.asked.append(content[-1]["text"])
-            local.keys.add(self.headers["Authorization"])
-            status, text = local.reply(content[-1]["text"])
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("retry-after-ms", "1")
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
-
-        def log_message(self, *_):
-            pass
-
-    local = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    local.asked, local.keys, local.url = [], set(), f"http://127.0.0.1:{local.server_port}/v1"
-    monkeypatch.setenv(KEY_VARIABLE, KEY)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    threading.Thread(target=local.serve_forever, daemon=True).start()
-    yield local
-    local.shutdown()
-    local.server_close()
 
 
 def test_the_rules_need_no_model_and_account_for_every_expression(sets):
@@ -144,10 +113,10 @@ def test_an_endpoint_survives_rate_limits_and_keeps_its_replies_past_a_failure(s
         (429, "") if server.asked.count(text) < 3 else (401, KEY) if text == "7" else (200, text)
     )
     with pytest.raises(InputError, match="run again") as raised:
-        Endpoint("helper", server.url, tmp_path).replies(requests, "")
+        RemoteModel("helper", server.url, tmp_path).replies(requests, "")
     assert KEY not in str(raised.value)
     server.reply, server.asked = lambda text: (200, text), []
-    assert Endpoint("helper", server.url, tmp_path).replies(requests, "") == [request.text for request in requests]
+    assert RemoteModel("helper", server.url, tmp_path).replies(requests, "") == [request.text for request in requests]
     assert sorted(map(int, server.asked)) == [7, *range(assistants.BATCH, 40)]
 
 
@@ -155,7 +124,7 @@ def test_openais_own_key_is_not_sent_elsewhere(server, tmp_path, monkeypatch):
     monkeypatch.delenv(KEY_VARIABLE)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     server.reply = lambda text: (200, text)
-    Endpoint("helper", server.url, tmp_path).replies([Request("a")], "")
+    RemoteModel("helper", server.url, tmp_path).replies([Request("a")], "")
     assert server.keys == {"Bearer none"}
 
 

@@ -64,9 +64,13 @@ def first_gradients(trainer):
 def test_a_grpo_step_has_the_gradients_of_trl(family, tmp_path):
     examples, sampled = noise_examples(tmp_path), {}
     method = {"rewards": [*ear_reward_functions(), varied], "temperature": 0.9, "beta": 0.5}
+    if family == "llava":  # TRL would crop the images that we pad
+        for example in examples:
+            open_image(example.image).resize((256, 256)).save(example.image)
 
     def explore(backbone, starts, sampling, seeds):
         groups = Groups(4)(backbone, starts, sampling, seeds)
+        backbone.masked_tokens = torch.tensor([], dtype=torch.long)  # TRL has no such mask
         for group, (_, _, name) in zip(groups, seeds, strict=True):
             # Answers with real boxes, so that EAR's rewards differ too. They share a prefix, and differ in length.
             answers = [policy.answer_tokens(entities, "a") for entities in (PAIR, PAIR[:1])]
@@ -75,7 +79,6 @@ def test_a_grpo_step_has_the_gradients_of_trl(family, tmp_path):
         return groups
 
     policy, adapter = start(family, token_budget=1)
-    policy.backbone.masked_tokens = torch.tensor([], dtype=torch.long)  # TRL has no such mask
     truths = [policy.in_frame(PAIR, node.tree.view) for node in policy.ask(examples)]
     trainer = rl(policy, adapter, examples, tmp_path / "ours", batch=3, explore=explore, **method)
     randomise_adapter(adapter, seed=1)  # away from the reference, so that the KL term has a gradient

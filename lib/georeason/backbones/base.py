@@ -115,6 +115,10 @@ class Backbone(ABC):
         head, tail = self.tokenizer([before, after], add_special_tokens=False)["input_ids"]
         return head + self.encode_text(text) + tail
 
+    def after_image(self, before: str, text: str, after: str) -> list[int]:
+        """The placeholder is encoded too, and dropped: some tokenizers put a space before text that follows nothing."""
+        return self.encode_around(self.processor.image_token + before, text, after)[1:]
+
     def encode_text(self, text: str) -> list[int]:
         """Tokens of a user's text. The spelling of a control token in it stays plain text."""
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)

@@ -6,7 +6,7 @@ import os
 import random
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -26,10 +26,13 @@ class Record(BaseModel):
 
 
 class Example(Record):
-    """A query about an image, and its answer in pixels of that image. No entities means no target."""
+    """A query about an image, and its answer in pixels of that image. No entities means no target.
+
+    A `grounding` example has a subject alone, and no entities means that it is not labelled.
+    """
 
     image: Path
-    task: Literal["multi_entity"] = "multi_entity"
+    task: Literal["multi_entity", "grounding"] = "multi_entity"
     split: Split
     query: str = Field(pattern=r"\S")
     think: str | None = None
@@ -42,6 +45,15 @@ class Example(Record):
     def scene(self) -> str:
         """Examples of one scene are not independent: they share a split, and are resampled together."""
         return self.source or str(self.image)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _allow_unlabelled(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and "entities" not in fields:
+            if fields.get("task") != "grounding":
+                raise ValueError('entities is missing. Add it or, for a query with no boxes, add "task": "grounding"')
+            return fields | {"entities": []}
+        return fields
 
     @model_validator(mode="after")
     def _check_answer(self) -> Self:

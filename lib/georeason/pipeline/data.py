@@ -74,6 +74,8 @@ def prepare_data(settings: Settings, line: ProductionLine | None = None) -> Data
             write_records(path, with_validation(made))
     examples = read_examples(path)
     check_images(examples, path)
+    if unlabelled := next((e for e in examples if e.task == "grounding" and not e.entities), None):
+        raise InputError(f"{settings.data}, example {unlabelled.id!r} has no boxes, which EAR needs. Try RemoteZero.")
     if shared := overlap(examples):
         print(shared)
     splits = [[example for example in examples if example.split == split] for split in ("train", "val", "test")]

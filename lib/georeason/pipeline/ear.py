@@ -10,16 +10,15 @@ from typing import Any
 from georeason.controls import median_boxes, shuffled_images
 from georeason.data.examples import Prediction, by_image, write_records
 from georeason.errors import InputError
-from georeason.files import write_json
 from georeason.metrics import measure
 from georeason.pipeline.data import Data
 from georeason.pipeline.models import describe_model, open_policy
 from georeason.pipeline.runs import Run, run_folder, stage
+from georeason.pipeline.training import fit, schedule_for
 from georeason.policy import Policy
 from georeason.rewards import EarWeights, RewardFunction, ear_reward_functions
 from georeason.settings import Settings
 from georeason.train.grpo import Groups
-from georeason.train.loop import Schedule, TreeTrainer
 from georeason.train.lora import load_adapter, new_adapter
 from georeason.train.rl import RLTrainer
 from georeason.train.sft import SupervisedTrainer
@@ -51,9 +50,9 @@ def run_sft(settings: Settings, data: Data) -> Run:
                 policy.backbone, settings.lora_rank, settings.lora_alpha, settings.sft_dropout, settings.seed
             )
             steps = math.ceil(settings.sft_epochs * math.ceil(len(by_image(examples)) / settings.sft_batch))
-            schedule = _schedule(settings, "sft", steps, settings.sft_batch)
+            schedule = schedule_for(settings, "sft", steps, settings.sft_batch)
             validate = partial(_validate, policy, data)
-            _fit(run, SupervisedTrainer(policy, adapter, examples, schedule, run.folder / "checkpoints", validate))
+            fit(run, SupervisedTrainer(policy, adapter, examples, schedule, run.folder / "checkpoints", validate))
             _predict(run, predictions=partial(policy.predict, data.test))
     shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
     return run
@@ -79,7 +78,7 @@ def run_ear(settings: Settings, data: Data, sft: Run, rewards: Sequence[RewardFu
                 policy,
                 adapter,
                 data.train,
-                _schedule(settings, "grpo", steps, settings.grpo_prompts),
+                schedule_for(settings, "grpo", steps, settings.grpo_prompts),
                 run.folder / "checkpoints",
                 explore=Groups(settings.grpo_generations),
                 rewards=rewards or ear_reward_functions(weights),
@@ -87,7 +86,7 @@ def run_ear(settings: Settings, data: Data, sft: Run, rewards: Sequence[RewardFu
                 beta=settings.grpo_beta,
                 validate=partial(_validate, policy, data),
             )
-            _fit(run, trainer)
+            fit(run, trainer)
             _predict(
                 run,
                 predictions=partial(policy.predict, data.test),
@@ -133,20 +132,8 @@ def _ear_inputs(settings: Settings, data: Data, sft: Run, rewards: Sequence[Rewa
     return inputs | start | {"rewards": [_identify(function) for function in rewards]}
 
 
-def _schedule(settings: Settings, prefix: str, steps: int, batch_size: int) -> Schedule:
-    own = {name: getattr(settings, f"{prefix}_{name}") for name in ("learning_rate", "warmup", "validations")}
-    return Schedule(
-        steps, batch_size, **own, **settings.named("optimizer", "weight_decay", "seed", "activation_checkpointing")
-    )
-
-
 def _validate(policy: Policy, data: Data) -> dict[str, float]:
     return {name: estimate.value for name, estimate in measure(data.val, policy.predict(data.val)).items()}
-
-
-def _fit(run: Run, trainer: TreeTrainer) -> None:
-    write_json(run.folder / "log.json", trainer.fit())
-    trainer.model.save_pretrained(run.adapter, save_embedding_layers=False)
 
 
 def _predict(run: Run, **makers: Callable[[], list[Prediction]]) -> None:

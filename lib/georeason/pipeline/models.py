@@ -17,7 +17,7 @@ from georeason.pipeline.runs import Run, stage
 from georeason.policy import Policy
 from georeason.settings import DEMO, RANDOM, Settings
 from georeason.train.lora import load_adapter
-from georeason.train.pointing import POOL, teach_tower
+from georeason.train.pointing import OWN_POOL, POOL, teach_tower
 
 
 def describe_model(settings: Settings, data: Data) -> dict[str, Any]:
@@ -30,7 +30,7 @@ def describe_model(settings: Settings, data: Data) -> dict[str, Any]:
         folder = _made_model(settings, data)
         model |= {"checkpoint": str(folder.relative_to(settings.folder)), "box_frame": FRAME.extent}
         if settings.location_tokens and settings.vision_layers:  # the same pixels, as finer tokens
-            model["image_tokens"] *= (4 // POOL) ** 2
+            model["image_tokens"] *= (OWN_POOL // POOL) ** 2
     return model | {"weights": _weights(folder), "instruction": settings.instruction or INSTRUCTION}
 
 
@@ -38,7 +38,8 @@ def open_policy(model: dict[str, Any], profile_folder: Path, token_budget: int =
     local = profile_folder / model["checkpoint"]
     frame = Frame(model["box_frame"]) if model["box_frame"] else None
     backbone = load_backbone(str(local) if local.is_dir() else model["checkpoint"], model["image_tokens"], frame)
-    return Policy(backbone, model["max_new_tokens"], model["instruction"], token_budget, profile_folder / "cache")
+    cache, prefix = profile_folder / "cache", model.get("query_prefix", "")
+    return Policy(backbone, model["max_new_tokens"], model["instruction"], token_budget, cache, prefix)
 
 
 def load_policy(folder: Path | str) -> Policy:
@@ -88,8 +89,11 @@ def _make(settings: Settings, data: Data, checkpoints: Path) -> Backbone:
     else:
         backbone = load_backbone(settings.checkpoint, settings.image_tokens)
         codes = add_location_tokens(backbone.model.cpu().float(), backbone.tokenizer)
-        if (settings.vision_layers or settings.language_layers) and not isinstance(backbone, SmolVLM):
-            raise InputError(f"Only SmolVLM's layers can be cut. For {settings.backbone}, turn location_tokens off.")
+        small = isinstance(backbone, SmolVLM) and backbone.model.config.scale_factor == OWN_POOL
+        if (settings.vision_layers or settings.language_layers) and not small:
+            raise InputError(
+                f"{settings.backbone} is not a small SmolVLM, and cannot be cut. Turn location_tokens off."
+            )
         if settings.language_layers:
             decoder = backbone.model.get_decoder()
             del decoder.layers[settings.language_layers :]

@@ -11,7 +11,7 @@ from georeason.data.notes import Notes
 from georeason.data.readers import GROUNDING
 from georeason.data.readers.folders import find_files
 from georeason.files import digest
-from georeason.production.assistants import Assistant, Endpoint, LocalModel
+from georeason.production.assistants import Assistant, LocalModel, RemoteModel
 from georeason.production.boxing import join_labels, propose
 from georeason.production.candidates import Candidate
 from georeason.production.collecting import Collection, collect, source_folders
@@ -91,7 +91,7 @@ class ProductionLine:
     def _model(self) -> Assistant:
         settings, cache = self.settings, self.folder / "replies"
         if settings.assistant_url:
-            return Endpoint(settings.assistant, settings.assistant_url, cache)
+            return RemoteModel(settings.assistant, settings.assistant_url, cache)
         return LocalModel(settings.assistant, settings.assistant_image_tokens, cache)
 
 

@@ -109,7 +109,7 @@ def _claim(run: Run, inputs: Mapping[str, Any], settings: Settings) -> Run:
 
 
 def run_folder(settings: Settings, name: str) -> Path:
-    """OUT/PROFILE/runs/BACKBONE/STAGE. All seeds share the baseline and the check."""
-    seed = f"seed{settings.seed}" if settings.seed and name not in ("baseline", "check") else ""
-    parts = [name, settings.ablation if name == "ear" else "", settings.variant, seed]
+    """OUT/PROFILE/runs/BACKBONE/STAGE. All seeds share the stages that train nothing."""
+    seed = f"seed{settings.seed}" if settings.seed and name not in ("baseline", "check", "start") else ""
+    parts = [name, settings.ablation if name.startswith(("ear", "round")) else "", settings.variant, seed]
     return settings.folder / "runs" / settings.backbone / "-".join(filter(None, parts))

@@ -12,7 +12,7 @@ from georeason.pipeline.ear import STAGES, unfinished_stages
 from georeason.pipeline.notebooks import execute
 from georeason.pipeline.preflight import preflight
 from georeason.pipeline.runs import run_folder
-from georeason.settings import ABLATION_TABLES, load_settings
+from georeason.settings import ABLATION_TABLES, Settings, load_settings
 
 PAPER_COMMAND = "make reproduce-{} PROFILE=paper DATA=examples.jsonl BACKBONES=qwen2.5-vl-3b"
 
@@ -20,8 +20,7 @@ PAPER_COMMAND = "make reproduce-{} PROFILE=paper DATA=examples.jsonl BACKBONES=q
 def reproduce(table: str, backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]) -> None:
     """Settings and needs are checked before the first notebook. A backbone that fails does not stop the others."""
     started, failures = time.monotonic(), dict[str, str]()
-    sweep = [parameters | {"backbone": backbone, "seed": seed} for backbone in backbones for seed in seeds]
-    plans = [(values, load_settings(**values)) for values in sweep]
+    plans = _plans(backbones, seeds, parameters)
     for _, settings in plans:
         try:
             preflight(settings)
@@ -47,6 +46,25 @@ def reproduce(table: str, backbones: Sequence[str], seeds: Sequence[str], parame
             if settings.profile != "paper":
                 print(f"These are not the paper's model or data. For its setting:\n  {PAPER_COMMAND.format(table)}")
     raise_failures(failures)
+
+
+def reproduce_remotezero(backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]) -> None:
+    failures = {}
+    for values, settings in _plans(backbones, seeds, parameters):
+        try:
+            preflight(settings)
+            execute("04_remotezero", values, settings, [run_folder(settings, f"round{settings.zero_rounds}")])
+            print(f"Tables and figures are in {settings.folder}.")
+        except InputError as error:
+            failures[settings.backbone] = str(error)
+    raise_failures(failures)
+
+
+def _plans(
+    backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]
+) -> list[tuple[dict[str, Any], Settings]]:
+    sweep = [parameters | {"backbone": backbone, "seed": seed} for backbone in backbones for seed in seeds]
+    return [(values, load_settings(**values)) for values in sweep]
 
 
 def _train(table: str, values: dict[str, Any], data: Data) -> None:

@@ -1,30 +1,24 @@
 """The model that helps with steps 2, 3 and 5: a local one, or one behind an OpenAI-compatible endpoint."""
 
-import base64
-import io
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import openai
 from PIL import Image
 
 from georeason.backbones import load_backbone
 from georeason.boxes import Box, remap
 from georeason.data.examples import Example
 from georeason.data.images import image_size, open_image
+from georeason.endpoint import Endpoint
 from georeason.errors import InputError
 from georeason.files import digest, file_digest, read_json, replacing, write_json
 from georeason.policy import Policy
 from georeason.progress import Progress
 
-KEY_VARIABLE = "GEOREASON_API_KEY"  # not OPENAI_API_KEY, which must not go to whatever endpoint is named
-BATCH, PARALLEL, RETRIES = 32, 8, 10
-SENT_SIDE = 1536
+BATCH = 32
 
 
 class Request(NamedTuple):
@@ -61,10 +55,10 @@ class Assistant(ABC):
         return [read_json(files[request]) for request in requests]
 
 
-class Endpoint(Assistant):
+class RemoteModel(Assistant):
     def __init__(self, model: str, url: str, cache: Path) -> None:
         super().__init__([model, url], cache)
-        self.model, self.url = model, url
+        self.endpoint = Endpoint(model, url)
 
     def pointing(self, phrase: str) -> str:
         return f"Locate {phrase}. Reply only [x1, y1, x2, y2], with x and y from 0 to 1000, or 'none' if it is absent."
@@ -73,34 +67,8 @@ class Endpoint(Assistant):
         return remap(box, (0, 0, 1000, 1000), (0, 0, *image_size(image)))
 
     def _answer(self, requests: Sequence[Request]) -> Iterator[tuple[Request, str]]:
-        key, failure = os.environ.get(KEY_VARIABLE, "").strip(), None
-        # The client waits as long as a rate limit says, and otherwise backs off.
-        client = openai.OpenAI(base_url=self.url, api_key=key or "none", max_retries=RETRIES)
-        with client, ThreadPoolExecutor(PARALLEL) as pool:
-            asked = {pool.submit(self._ask, client, request): request for request in requests}
-            for future in as_completed(asked):
-                try:
-                    yield asked[future], _without(key, future.result())
-                except openai.OpenAIError as error:
-                    failure = failure or _without(key, str(error))[:300]
-        if failure:
-            raise InputError(
-                f"{self.url} did not answer for {self.model}: {failure}\nCheck assistant, assistant_url and "
-                f"{KEY_VARIABLE}, then run again. The replies so far are kept."
-            )
-
-    def _ask(self, client: Any, request: Request) -> str:
-        content: list[dict[str, Any]] = [{"type": "text", "text": request.text}]
-        if request.image:
-            image, encoded = open_image(request.image), io.BytesIO()
-            image.thumbnail((SENT_SIDE, SENT_SIDE))
-            image.save(encoded, "JPEG", quality=92)
-            url = "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
-            content.insert(0, {"type": "image_url", "image_url": {"url": url}})
-        reply = client.chat.completions.create(model=self.model, messages=[{"role": "user", "content": content}])
-        if not getattr(reply, "choices", None):
-            raise openai.OpenAIError("its reply is not a chat completion")
-        return reply.choices[0].message.content or ""
+        choices = self.endpoint.ask(requests, lambda r: (r.text, open_image(r.image) if r.image else None))
+        return ((request, choice.message.content) for request, choice in choices)
 
 
 class LocalModel(Assistant):
@@ -120,7 +88,7 @@ class LocalModel(Assistant):
         return self.policy.backbone.pointing_request.format(phrase)
 
     def in_pixels(self, box: Box, image: Path) -> Box:
-        return self.policy.in_pixels([{"role": "object", "box": box}], self.policy.vision.views([image])[0])[0]["box"]
+        return self.policy.box_in_pixels(box, image)
 
     def _answer(self, requests: Sequence[Request]) -> Iterator[tuple[Request, str]]:
         if not (blank := self.cache / "blank.png").exists():  # a tree needs an image, and text alone gets this one
@@ -131,8 +99,3 @@ class LocalModel(Assistant):
             for number, request in enumerate(requests)
         ]
         return zip(requests, (prediction.completion for prediction in self.policy.predict(examples)), strict=True)
-
-
-def _without(key: str, text: str) -> str:
-    """Servers echo a key that they refuse."""
-    return text.replace(key, "[key]") if len(key) >= 8 else text

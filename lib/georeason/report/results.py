@@ -12,7 +12,9 @@ Results = dict[str, dict[str, Run]]  # by backbone, then by stage or ablation
 
 def finished_runs(settings: Settings, data: Data) -> Results:
     """Every backbone's finished runs for this seed and variant, on this very data. A backbone may have none."""
-    backbones = [folder.name for folder in sorted((settings.folder / "runs").glob("*/"))]
+    folders = sorted((settings.folder / "runs").glob("*/"))
+    # One that has only run RemoteZero is not a missing row of EAR's tables.
+    backbones = [folder.name for folder in folders if any(folder.glob("baseline*")) or not any(folder.glob("start*"))]
     results = {name: _runs(settings.model_copy(update={"backbone": name}), data) for name in backbones}
     if not any(results.values()):
         raise InputError(

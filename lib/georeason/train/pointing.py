@@ -24,7 +24,7 @@ from georeason.data.images import image_size, open_image
 from georeason.progress import track
 from georeason.train.muon import MuonAdamW
 
-POOL = 2  # a token is this many patches across; SmolVLM's own 4 is coarser than most objects
+POOL, OWN_POOL = 2, 4  # a token is this many patches across; SmolVLM's own are coarser than most objects
 MAX_IMAGES, MAX_WORDS = 2000, 48
 UNITS = 256  # of the MLP's units, the number trained; the rest are silenced
 CELLS_PER_STEP = 256

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -20,6 +19,7 @@ from georeason.policy import Policy
 from georeason.rewards.functions import RewardFunction, call_rewards
 from georeason.train.grpo import group_advantages, kl_divergence, token_losses
 from georeason.train.loop import Batch, Schedule, TreeTrainer, Validate, collate
+from georeason.train.lora import Snapshot
 
 # From the end of each question, with a seed each, to that question's root-to-leaf paths.
 Explore = Callable[[Backbone, Sequence[Node], Sampling, Sequence[Hashable]], list[list[Rollout]]]
@@ -58,7 +58,7 @@ class RLTrainer(TreeTrainer):
         )
         self.policy, self.explore, self.rewards, self.advantages = policy, explore, rewards, advantages
         self.sampling, self.beta, self.silent_steps = Sampling(policy.max_new_tokens, temperature), beta, 0
-        self.reference = {weight: weight.detach().clone() for weight in adapter.parameters() if weight.requires_grad}
+        self.reference = Snapshot(adapter)
         for module in adapter.modules():
             if isinstance(module, nn.Dropout):
                 module.p = 0.0  # a shared prefix cannot have a mask for each sample
@@ -84,7 +84,7 @@ class RLTrainer(TreeTrainer):
         per_token = torch.cat([a.expand(length) for a, length in zip(advantages, lengths, strict=True)]).to(shares)
         reference = None
         if self.beta:
-            with torch.no_grad(), self._as_reference():
+            with torch.no_grad(), self.reference():
                 reference = torch.cat(score(backbone, paths, temperature))
         logprobs = torch.cat(score(backbone, paths, temperature))
         kl = torch.zeros_like(logprobs)
@@ -92,17 +92,6 @@ class RLTrainer(TreeTrainer):
             kl = kl_divergence(logprobs, reference)
             self.measured["kl"] += kl.tolist()
         return (token_losses(logprobs, per_token, kl, self.beta) * shares).sum()
-
-    @contextmanager
-    def _as_reference(self) -> Iterator[None]:
-        current = {weight: weight.data for weight in self.reference}
-        try:
-            for weight, frozen in self.reference.items():
-                weight.data = frozen
-            yield
-        finally:
-            for weight, data in current.items():
-                weight.data = data
 
     def _rewards(self, examples: Sequence[Example], groups: list[list[Rollout]]) -> Sequence[Tensor]:
         """Each group's total rewards, from functions called as TRL calls them."""

@@ -1,0 +1,34 @@
+"""Generated implicit queries: each says what a thing is for, and never its name."""
+
+import random
+from pathlib import Path
+
+from georeason.data.examples import Example
+from georeason.data.scenes import LOOKS, draw_scene
+from georeason.data.splits import Split
+from georeason.demo.skills import USES
+from georeason.files import replacing
+
+KINDS, QUERIES = 6, 2  # in a scene
+
+
+def generate_intents(folder: Path, sizes: dict[Split, int]) -> list[Example]:
+    examples: list[Example] = []
+    for split, size in sizes.items():
+        for first in range(0, size, QUERIES):
+            rng = random.Random(name := f"intent-{split}-{first // QUERIES:05d}")
+            image, labels = draw_scene(rng.sample(list(LOOKS), KINDS), rng)
+            with replacing(path := folder / f"{name}.png") as scratch:
+                image.save(scratch, compress_level=1)
+            examples += (
+                Example(
+                    id=f"{name}-{number}",
+                    image=path,
+                    task="grounding",
+                    split=split,
+                    query=USES[label.category].strip(),
+                    entities=[{"role": "subject", "box": label.box}],
+                )
+                for number, label in enumerate(rng.sample(labels, min(QUERIES, size - first)))
+            )
+    return examples

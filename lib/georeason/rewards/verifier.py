@@ -1,0 +1,105 @@
+"""RemoteZero's reward: crop the predicted box, ask a verifier about it, and subtract an area penalty.
+
+Where the paper is silent: confidence is P(yes) / (P(yes) + P(no)); the penalty is linear above a
+share of the image; and the reward is clamped at 0, and is 0 without a valid box.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from PIL import Image
+
+from georeason.answers import boxes_of, parse_answer
+from georeason.boxes import Box, area, intersection, is_valid
+from georeason.data.images import open_image
+from georeason.rewards.functions import completion_text
+
+MAX_ASPECT = 8  # a thinner crop is stretched: processors refuse or mangle slivers
+Window = tuple[int, int, int, int]
+
+
+class Verdict(NamedTuple):
+    yes: float  # probabilities of the first token
+    no: float
+
+    @property
+    def confidence(self) -> float:
+        return self.yes / (self.yes + self.no) if self.yes + self.no else 0.5
+
+
+# From crops and their queries to verdicts. It sees nothing else.
+Verifier = Callable[[Sequence[Image.Image], Sequence[str]], list[Verdict]]
+
+
+def window(box: Box, size: tuple[int, int], padding: float) -> Window | None:
+    """The box with `padding` of its size added on each side, clipped to the image. None if it is not in the image."""
+    if not is_valid(box) or not is_valid(intersection(box, (0, 0, *size))):
+        return None
+    x, y = padding * (box[2] - box[0]), padding * (box[3] - box[1])
+    x1, y1, x2, y2 = intersection((box[0] - x, box[1] - y, box[2] + x, box[3] + y), (0, 0, *size))
+    return math.floor(x1), math.floor(y1), math.ceil(x2), math.ceil(y2)
+
+
+def crop(image: Image.Image, part: Window) -> Image.Image:
+    cut = image.crop(part)
+    least = max(4, max(cut.size) // MAX_ASPECT)  # with three pixels or fewer, a side is mistaken for the colours
+    return cut.resize((max(cut.width, least), max(cut.height, least)))
+
+
+def area_penalty(box: Box, size: tuple[int, int], strength: float, free_share: float) -> float:
+    """lambda * max(0, share of the image - tau)."""
+    return strength * max(0.0, area(box) / (size[0] * size[1]) - free_share)
+
+
+@dataclass(frozen=True)
+class CropReward:
+    """A reward function with TRL's signature. It reads the columns `image`, a path, and `query`, and no label."""
+
+    verifier: Verifier
+    in_pixels: Callable[[Box, Path], Box]  # from the policy's frame
+    padding: float = 0.15
+    penalty: float = 1.0
+    free_share: float = 0.25
+
+    def __call__(
+        self,
+        completions: Sequence[Any],
+        image: Sequence[Path],
+        query: Sequence[str],
+        log_metric: Callable[[str, float], None] = lambda *_: None,
+        **_: Any,
+    ) -> list[float]:
+        said = (boxes_of(parse_answer(completion_text(text)).entities, "subject") for text in completions)
+        boxes = [self.in_pixels(own[0], path) if own else None for own, path in zip(said, image, strict=True)]
+        return self.of_boxes(boxes, image, query, log_metric)
+
+    def of_boxes(
+        self,
+        boxes: Sequence[Box | None],
+        paths: Sequence[Path],
+        queries: Sequence[str],
+        log_metric: Callable[[str, float], None] = lambda *_: None,
+    ) -> list[float]:
+        """The rewards of boxes in pixels. All crops go to the verifier together, and equal ones once."""
+        crops: dict[tuple[Path, str, Window | None], Image.Image] = {}
+        keys, penalties, opened = [], [], {}
+        for box, path, text in zip(boxes, paths, queries, strict=True):
+            if path not in opened:
+                opened = {path: open_image(path)}  # a group's samples come together
+            size = opened[path].size
+            keys.append(key := (path, text, box and window(box, size, self.padding)))
+            penalties.append(area_penalty(box, size, self.penalty, self.free_share) if box else 0.0)
+            if key[2] and key not in crops:
+                crops[key] = crop(opened[path], key[2])
+        if not crops:
+            return [0.0] * len(keys)
+        verdicts = dict(zip(crops, self.verifier(list(crops.values()), [key[1] for key in crops]), strict=True))
+        log_metric("verdict_mass", fmean(map(sum, verdicts.values())))
+        return [
+            max(0.0, verdicts[key].confidence - penalty) if key in verdicts else 0.0
+            for key, penalty in zip(keys, penalties, strict=True)
+        ]

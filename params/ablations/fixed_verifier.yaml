@@ -1,0 +1,2 @@
+# RemoteZero: every round keeps the first round's verifier.
+zero_evolve: false

@@ -1,0 +1,2 @@
+# RemoteZero: each round adds an equal part of the training set.
+zero_growing: true

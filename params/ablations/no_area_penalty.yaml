@@ -1,0 +1,2 @@
+# RemoteZero: the verifier's confidence alone.
+zero_penalty: 0

@@ -1,0 +1,92 @@
+import json
+import random
+
+import pytest
+import torch
+from peft.tuners.lora import LoraLayer
+from safetensors.torch import load_file
+
+from georeason.errors import InputError
+from georeason.files import read_json
+from georeason.pipeline import models, remotezero
+from georeason.pipeline.data import prepare_data
+from georeason.pipeline.ear import run_sft
+from georeason.pipeline.models import load_policy
+from georeason.pipeline.queries import prepare_queries
+from georeason.pipeline.remotezero import probe, run_rounds
+from georeason.report.remotezero import write_round_tables
+from georeason.rewards.verifier import Verdict
+from georeason.settings import load_settings
+
+
+@pytest.fixture(scope="module")
+def pointer(tmp_path_factory):
+    """Settings for a tiny model that writes boxes, and the records of some queries."""
+    folder = tmp_path_factory.mktemp("pointer")
+    settings = load_settings(
+        out=folder, sft_epochs=30, optimizer="muon", sft_learning_rate=0.04, lora_rank=16, sft_dropout=0
+    )
+    data = prepare_data(settings)
+    sft = run_sft(settings, data)
+    policy = load_policy(sft.folder)
+    for name, module in list(policy.backbone.model.named_modules()):
+        if isinstance(module, LoraLayer):
+            module.merge()
+            policy.backbone.model.set_submodule(name, module.base_layer)
+    policy.backbone.model.save_pretrained(folder / "model")
+    policy.backbone.processor.save_pretrained(folder / "model")
+    own = {"backbone": folder / "model", "box_frame": 31, "image_tokens": 16, "grpo_learning_rate": 0.01}
+    records = [example.model_dump(mode="json") | {"task": "grounding"} for example in data.train + data.test]
+    return own | {"zero_instruction": sft.record["inputs"]["instruction"]}, records
+
+
+def rounds(own, records, folder, **changes):
+    folder.mkdir(exist_ok=True)
+    (folder / "queries.jsonl").write_text("\n".join(map(json.dumps, records)))
+    settings = load_settings(**own | changes, out=folder, data=folder / "queries.jsonl")
+    data = prepare_queries(settings)
+    return settings, data, run_rounds(settings, data)
+
+
+def weights(run):
+    return torch.cat([w.flatten() for _, w in sorted(load_file(run.adapter / "adapter_model.safetensors").items())])
+
+
+def test_labels_scrambled_or_absent_leave_the_weights_unchanged(pointer, tmp_path):
+    own, records = pointer
+    answers = random.Random(0).sample([record["entities"] for record in records], len(records))
+    scrambled = [record | {"entities": entities} for record, entities in zip(records, answers, strict=True)]
+    absent = [{name: value for name, value in record.items() if name != "entities"} for record in records]
+    *_, labelled = rounds(own, records, tmp_path / "a")
+    assert (weights(labelled[2]) - weights(labelled[1])).abs().max() > 1e-3
+    for name, changed in {"b": scrambled, "c": absent}.items():
+        settings, data, runs = rounds(own, changed, tmp_path / name)
+        torch.testing.assert_close(weights(runs[2]), weights(labelled[2]), atol=1e-4, rtol=0)
+    assert "confidence_on_random_crops" in write_round_tables(settings, runs, data.test, "")["remotezero_drift"]
+    assert load_policy(runs[2].folder).predict(data.test) == runs[2].predictions()
+    with pytest.raises(InputError, match="has no boxes"):
+        prepare_data(settings)
+
+
+def test_rounds_resume_hold_one_model_and_evolve_their_verifier(pointer, tmp_path, monkeypatch):
+    loads, load = [], models.load_backbone
+    monkeypatch.setattr(models, "load_backbone", lambda *args: loads.append(args) or load(*args))
+    monkeypatch.setattr(remotezero, "load_backbone", None)
+    *_, unbroken = rounds(*pointer, tmp_path / "a")
+    assert len(loads) == 1
+    rounds(*pointer, tmp_path / "b", zero_rounds=1)
+    *_, resumed = rounds(*pointer, tmp_path / "b")
+    torch.testing.assert_close(weights(resumed[2]), weights(unbroken[2]), atol=1e-4, rtol=0)
+
+    *_, fixed = rounds(*pointer, tmp_path / "a", ablation="fixed_verifier")
+    first, evolved, kept = (read_json(run.folder / "drift.json")["confidences"] for run in (*unbroken[1:], fixed[2]))
+    assert kept == pytest.approx(first, abs=1e-5)
+    assert evolved != pytest.approx(first, abs=1e-3)
+
+
+def test_a_verifier_that_says_yes_to_everything_is_caught(tmp_path, capsys):
+    examples = prepare_queries(load_settings(out=tmp_path)).train
+    probe(lambda crops, _: [Verdict(0.01, 0.0001)] * len(crops), examples, 3)
+    printed = capsys.readouterr().out
+    assert "says yes to nearly everything" in printed
+    assert "hold only 1.0%" in printed
