@@ -1,6 +1,7 @@
 """A table as CSV, Markdown and LaTeX. Names stay text in each, and a missing value shows as missing."""
 
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,12 @@ def write_table(table: pd.DataFrame, folder: Path, name: str, caption: str) -> s
     escaped = pd.DataFrame([[caption]]).style.format(escape="latex").hide().hide(axis=1).to_string().strip()
     write_text(folder / f"{name}.tex", styled.to_latex(caption=escaped, hrules=True))
     return f"{caption}\n\n{_markdown(table)}\n"
+
+
+def long_form(rows: Iterable[Mapping[str, Any]], task: str) -> pd.DataFrame:
+    """The columns of every table but Table 2 and those that stand beside the paper's."""
+    table = pd.DataFrame(list(rows), columns=["variant", "task", "metric", "value", "ci_low", "ci_high", "n"])
+    return table.assign(task=task).astype({"ci_low": float, "ci_high": float, "n": "Int64"})
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

@@ -3,17 +3,18 @@ import random
 
 import pytest
 import torch
-from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file
 
+from georeason.demo.model import untrained
+from georeason.engine import hidden_states
 from georeason.errors import InputError
 from georeason.files import read_json
 from georeason.pipeline import models, remotezero
 from georeason.pipeline.data import prepare_data
-from georeason.pipeline.ear import run_sft
 from georeason.pipeline.models import load_policy
 from georeason.pipeline.queries import prepare_queries
 from georeason.pipeline.remotezero import probe, run_rounds
+from georeason.policy import Policy
 from georeason.report.remotezero import write_round_tables
 from georeason.rewards.verifier import Verdict
 from georeason.settings import load_settings
@@ -23,21 +24,21 @@ from georeason.settings import load_settings
 def pointer(tmp_path_factory):
     """Settings for a tiny model that writes boxes, and the records of some queries."""
     folder = tmp_path_factory.mktemp("pointer")
-    settings = load_settings(
-        out=folder, sft_epochs=30, optimizer="muon", sft_learning_rate=0.04, lora_rank=16, sft_dropout=0
-    )
-    data = prepare_data(settings)
-    sft = run_sft(settings, data)
-    policy = load_policy(sft.folder)
-    for name, module in list(policy.backbone.model.named_modules()):
-        if isinstance(module, LoraLayer):
-            module.merge()
-            policy.backbone.model.set_submodule(name, module.base_layer)
-    policy.backbone.model.save_pretrained(folder / "model")
-    policy.backbone.processor.save_pretrained(folder / "model")
-    own = {"backbone": folder / "model", "box_frame": 31, "image_tokens": 16, "grpo_learning_rate": 0.01}
-    records = [example.model_dump(mode="json") | {"task": "grounding"} for example in data.train + data.test]
-    return own | {"zero_instruction": sft.record["inputs"]["instruction"]}, records
+    queries, backbone = prepare_queries(load_settings(out=folder)), untrained()
+    policy = Policy(backbone, 32, "Find")
+    optimizer = torch.optim.Adam(backbone.model.get_decoder().requires_grad_().parameters(), 0.01)
+    optimizer.add_param_group({"params": backbone.head.requires_grad_().parameters()})
+    for _ in range(30):
+        nodes = [node for answer in policy.teach(queries.train) for node in answer.nodes]
+        logits = backbone.head(hidden_states(backbone, [node.parent for node in nodes]))
+        torch.nn.functional.cross_entropy(logits, torch.tensor([n.tree.tokens[n.at] for n in nodes])).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    backbone.model.save_pretrained(folder / "model")
+    backbone.processor.save_pretrained(folder / "model")
+    own = {"backbone": folder / "model", "box_frame": 31, "zero_instruction": "Find", "grpo_learning_rate": 0.01}
+    own |= {"grpo_temperature": 1.3, "zero_steps": 3}  # so that a group's boxes differ
+    return own, [example.model_dump(mode="json") for example in queries.train + queries.test]
 
 
 def rounds(own, records, folder, **changes):

@@ -12,7 +12,7 @@ from georeason.boxes import area
 from georeason.data.examples import Example
 from georeason.data.images import image_size
 from georeason.report.figures import panel_grid
-from georeason.table_files import write_table
+from georeason.table_files import long_form, write_table
 
 BARS = 10  # the most common values that a panel shows
 
@@ -61,9 +61,8 @@ def write_table1(facts: pd.DataFrame, folder: Path, origin: str) -> str:
     """Write `table1` in long form and `table1_reported`, and return the latter as text."""
     ours, paper = table1(facts), pd.read_csv(Path(__file__).with_name("reported_data.csv"), comment="#", index_col=0)
     long = ours.melt("part", var_name="metric").rename(columns={"part": "variant"})
-    long = long.assign(task="multi_entity", ci_low=math.nan, ci_high=math.nan, n=len(facts))
-    columns = ["variant", "task", "metric", "value", "ci_low", "ci_high", "n"]
-    write_table(long[columns], folder, "table1", f"Table 1: the data set, in counts. {origin}.")
+    counts = long_form(long.assign(n=len(facts)).to_dict("records"), "multi_entity")
+    write_table(counts, folder, "table1", f"Table 1: the data set, in counts. {origin}.")
     beside = ours.join(paper.astype("Int64").add_prefix("reported_"), on="part")
     return write_table(beside, folder, "table1_reported", f"Table 1, beside the counts reported for ME-RSRG. {origin}.")
 

@@ -12,8 +12,13 @@ from georeason.files import read_json
 from georeason.metrics import Estimate, difference, grounding_tally, measure
 from georeason.pipeline.runs import Run, run_folder
 from georeason.report.figures import panel_grid
+from georeason.report.results import alike
 from georeason.settings import Settings
-from georeason.table_files import write_table
+from georeason.table_files import long_form, write_table
+
+TASK = "grounding"
+# What an ablation may change, and what follows from that.
+ABLATED = ("zero_evolve", "zero_growing", "zero_labels", "zero_padding", "zero_penalty", "zero_rounds", "previous")
 
 
 def round_names(runs: Sequence[Run]) -> list[str]:
@@ -30,11 +35,7 @@ def gains(settings: Settings, runs: Sequence[Run], test: Sequence[Example]) -> p
     last = round_names(runs)[-1]
     others = {"start": runs[0]}
     standard = Run(run_folder(settings.model_copy(update={"ablation": ""}), last))
-    if (
-        settings.ablation
-        and standard.finished
-        and standard.record["inputs"]["data"] == runs[0].record["inputs"]["data"]
-    ):
+    if settings.ablation and standard.finished and alike(standard, runs[-1], *ABLATED):
         others["standard"] = standard
     ours = runs[-1].predictions()
     return _long_form(
@@ -58,7 +59,7 @@ def drift(runs: Sequence[Run]) -> pd.DataFrame:
             "verdict_mass": probe["verdict_mass"],
         }
         rows += [{"variant": name, "metric": k, "value": 100 * v, "n": len(confidences)} for k, v in values.items()]
-    return _table(rows)
+    return long_form(rows, TASK)
 
 
 def write_round_tables(settings: Settings, runs: Sequence[Run], test: Sequence[Example], origin: str) -> dict[str, str]:
@@ -88,9 +89,5 @@ def draw_rounds(runs: Sequence[Run], test: Sequence[Example], title: str) -> Fig
 
 
 def _long_form(scores: dict[str, dict[str, Estimate]]) -> pd.DataFrame:
-    return _table([{"variant": name, "metric": k} | asdict(v) for name, own in scores.items() for k, v in own.items()])
-
-
-def _table(rows: list[dict[str, object]]) -> pd.DataFrame:
-    table = pd.DataFrame(rows, columns=["variant", "task", "metric", "value", "ci_low", "ci_high", "n"])
-    return table.assign(task="grounding").astype({"value": float, "ci_low": float, "ci_high": float, "n": "Int64"})
+    rows = ({"variant": name, "metric": k} | asdict(v) for name, own in scores.items() for k, v in own.items())
+    return long_form(rows, TASK)

@@ -31,9 +31,9 @@ def across_seeds(settings: Settings, data: Data, results: Results) -> dict[str, 
         seeds = sorted({run.record["inputs"]["seed"] for run in map(Run, folders) if run.finished})
         for seed in seeds:
             others = _runs(settings.model_copy(update={"backbone": backbone, "seed": seed}), data)
-            if "sft" in runs and "sft" in others and _alike(runs["sft"], others["sft"], "seed"):
+            if "sft" in runs and "sft" in others and alike(runs["sft"], others["sft"], "seed"):
                 for name in runs:
-                    if name != "baseline" and name in others and _alike(runs[name], others[name], "seed", "sft"):
+                    if name != "baseline" and name in others and alike(runs[name], others[name], "seed", "sft"):
                         merged.setdefault(backbone, {}).setdefault(name, []).append(others[name])
     return merged
 
@@ -50,11 +50,11 @@ def _runs(settings: Settings, data: Data) -> dict[str, Run]:
     return {
         name: run
         for name, run in runs.items()
-        if name in STAGES or "ear" not in runs or _alike(run, runs["ear"], *ablated)
+        if name in STAGES or "ear" not in runs or alike(run, runs["ear"], *ablated)
     }
 
 
-def _alike(a: Run, b: Run, *free: str) -> bool:
+def alike(a: Run, b: Run, *free: str) -> bool:
     """Whether two runs' inputs are equal but for these. A name that ends in an underscore is a prefix."""
     prefixes = tuple(name for name in free if name.endswith("_"))
     ours, theirs = a.record["inputs"], b.record["inputs"]

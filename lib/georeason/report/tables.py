@@ -15,7 +15,7 @@ from georeason.pipeline.ear import STAGES
 from georeason.pipeline.runs import Run
 from georeason.report.results import ABLATIONS, Results, across_seeds
 from georeason.settings import ABLATION_TABLES, RANDOM, Settings
-from georeason.table_files import write_table
+from georeason.table_files import long_form, write_table
 
 METRICS = ("sub", "obj", "mean")
 Scores = dict[str, dict[str, dict[str, Estimate | None]]]  # by backbone, variant and metric
@@ -147,11 +147,10 @@ def _name_in_paper(runs: dict[str, Run]) -> str:
 def _long_form(scores: Scores) -> pd.DataFrame:
     """With several backbones, a variant's name ends in its backbone's."""
     rows = [
-        {"variant": variant if len(scores) == 1 else f"{variant}/{backbone}", "task": "multi_entity", "metric": metric}
+        {"variant": variant if len(scores) == 1 else f"{variant}/{backbone}", "metric": metric}
         | (asdict(estimate) if estimate else {})
         for backbone, variants in scores.items()
         for variant, metrics in variants.items()
         for metric, estimate in metrics.items()
     ]
-    table = pd.DataFrame(rows, columns=["variant", "task", "metric", "value", "ci_low", "ci_high", "n"])
-    return table.astype({"value": float, "ci_low": float, "ci_high": float, "n": "Int64"})
+    return long_form(rows, "multi_entity")
