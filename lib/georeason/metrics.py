@@ -28,7 +28,7 @@ def tally(example: Example, prediction: Prediction | None) -> Tally:
     entities = prediction.entities if prediction else []
     said_none = prediction is not None and not entities and parse_answer(prediction.completion).no_target
     if not example.entities:
-        return {"no_target": (said_none, 1)} if example.task == "multi_entity" else {}
+        return {} if example.unlabelled else {"no_target": (said_none, 1)}
     subjects, objects = boxes_of(entities, "subject"), boxes_of(entities, "object")
     true_objects = boxes_of(example.entities, "object")
     sub = bool(subjects) and iou(subjects[0], boxes_of(example.entities, "subject")[0]) >= THRESHOLD

@@ -134,6 +134,11 @@ class Settings(BaseModel):
     def folder(self) -> Path:
         return self.out / self.profile
 
+    @property
+    def split_sizes(self) -> dict[Literal["train", "val", "test"], int]:
+        """Of a generated set."""
+        return {"train": self.train_examples, "val": self.val_examples, "test": self.test_examples}
+
     def named(self, *names: str) -> dict[str, Any]:
         """The settings with these names. A name that ends in an underscore is a prefix."""
         prefixes = tuple(name for name in names if name.endswith("_"))

@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from georeason.cli import main
 from georeason.demo.model import untrained
 from georeason.engine import hidden_states
 from georeason.errors import InputError
@@ -83,6 +84,19 @@ def test_rounds_resume_hold_one_model_and_evolve_their_verifier(pointer, tmp_pat
     first, evolved, kept = (read_json(run.folder / "drift.json")["confidences"] for run in (*unbroken[1:], fixed[2]))
     assert kept == pytest.approx(first, abs=1e-5)
     assert evolved != pytest.approx(first, abs=1e-3)
+
+
+def test_the_notebook_runs_on_training_queries_alone(pointer, tmp_path):
+    own, records = pointer
+    lines = [
+        {name: record[name] for name in ("id", "image", "task", "query")} | {"split": "train"} for record in records
+    ]
+    (data := tmp_path / "queries.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    assert (
+        main(["reproduce", "remotezero", f"data={data}", f"out={tmp_path}", *(f"{k}={v}" for k, v in own.items())]) == 0
+    )
+    assert (tmp_path / "smoke" / "runs" / "model" / "round2" / "adapter").exists()
+    assert main(["export", str(data), "--out", str(tmp_path / "chats")]) == 1
 
 
 def test_a_verifier_that_says_yes_to_everything_is_caught(tmp_path, capsys):

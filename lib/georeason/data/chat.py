@@ -61,6 +61,8 @@ def write_chats(folder: Path, examples: Sequence[Example], instruction: str, fra
     for group in by_image(examples):
         x, y = _per_pixel(frame, group[0].image)
         for example in group:
+            if example.unlabelled:
+                raise InputError(f"Example {example.id!r} has no boxes, and so no answer to export. Remove it.")
             if IMAGE in example.query + (example.think or ""):
                 raise InputError(
                     f"Example {example.id!r} holds {IMAGE}, which marks an image in this format. Reword it."

@@ -46,6 +46,10 @@ class Example(Record):
         """Examples of one scene are not independent: they share a split, and are resampled together."""
         return self.source or str(self.image)
 
+    @property
+    def unlabelled(self) -> bool:
+        return self.task == "grounding" and not self.entities
+
     @model_validator(mode="before")
     @classmethod
     def _allow_unlabelled(cls, fields: Any) -> Any:

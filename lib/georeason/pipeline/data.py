@@ -18,7 +18,6 @@ from georeason.data.examples import (
 from georeason.data.notes import Notes
 from georeason.data.readers.nwpu import WHERE, fetch_nwpu, read_nwpu
 from georeason.data.scenes import generate_examples
-from georeason.data.splits import Split
 from georeason.errors import InputError
 from georeason.files import digest, file_digest
 from georeason.pipeline.production import ProductionLine, has_sources
@@ -74,7 +73,7 @@ def prepare_data(settings: Settings, line: ProductionLine | None = None) -> Data
             write_records(path, with_validation(made))
     examples = read_examples(path)
     check_images(examples, path)
-    if unlabelled := next((e for e in examples if e.task == "grounding" and not e.entities), None):
+    if unlabelled := next((e for e in examples if e.unlabelled), None):
         raise InputError(f"{settings.data}, example {unlabelled.id!r} has no boxes, which EAR needs. Try RemoteZero.")
     if shared := overlap(examples):
         print(shared)
@@ -96,11 +95,7 @@ def _source(
         line = line or ProductionLine(settings)
         return line.inputs(), line.finish
     if not settings.data and settings.generated:
-        sizes: dict[Split, int] = {
-            "train": settings.train_examples,
-            "val": settings.val_examples,
-            "test": settings.test_examples,
-        }
+        sizes = settings.split_sizes
         reasoned = round(settings.reasoning_share * settings.train_examples)
         return {"sizes": sizes, "with_reasoning": reasoned}, lambda: (generate_examples(images, sizes, reasoned), notes)
     source = Path(settings.data) if settings.data else fetch_nwpu()

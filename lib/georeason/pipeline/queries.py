@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from georeason.data.examples import check_images, fingerprint, read_examples, write_records
-from georeason.data.splits import Split
 from georeason.demo.intents import generate_intents
 from georeason.errors import InputError
 from georeason.pipeline.data import Data
@@ -15,11 +14,7 @@ def prepare_queries(settings: Settings) -> Data:
     """A user's file is read where it lies. No validation split is held out: nothing is chosen by labels."""
     path = Path(settings.data) if settings.data else settings.folder / "queries" / "examples.jsonl"
     if not settings.data and settings.generated:
-        sizes: dict[Split, int] = {
-            "train": settings.train_examples,
-            "val": settings.val_examples,
-            "test": settings.test_examples,
-        }
+        sizes = settings.split_sizes
         with stage(path.parent, {"sizes": sizes}, settings) as run:
             if not run.finished:
                 write_records(path, generate_intents(path.parent / "images", sizes))
