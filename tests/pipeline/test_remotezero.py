@@ -4,12 +4,14 @@ import random
 import pytest
 import torch
 from safetensors.torch import load_file
+from support import tiny_backbone
 
+from georeason.backbones import load_backbone
 from georeason.cli import main
 from georeason.demo.model import untrained
 from georeason.engine import hidden_states
 from georeason.errors import InputError
-from georeason.files import read_json
+from georeason.files import digest, read_json
 from georeason.pipeline import models, remotezero
 from georeason.pipeline.data import prepare_data
 from georeason.pipeline.models import load_policy
@@ -19,6 +21,7 @@ from georeason.policy import Policy
 from georeason.report.remotezero import write_round_tables
 from georeason.rewards.verifier import Verdict
 from georeason.settings import load_settings
+from georeason.verifiers import LocalVerifier
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +108,15 @@ def test_a_verifier_that_says_yes_to_everything_is_caught(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "says yes to nearly everything" in printed
     assert "hold only 1.0%" in printed
+
+
+def test_a_growing_set_and_another_model_as_the_first_verifier(pointer, tmp_path):
+    other = tiny_backbone("internvl")
+    other.model.save_pretrained(tmp_path / "other")
+    other.processor.save_pretrained(tmp_path / "other")
+    changes = {"ablation": "growing_data", "zero_steps": None, "verifier": str(tmp_path / "other")}
+    _, data, runs = rounds(*pointer, tmp_path, **changes)
+    assert [len(run.log) for run in runs[1:]] == [3, 6]  # 12 and then 24 queries, four to a step
+    probes = sorted(data.train, key=lambda example: digest(example.id))
+    expected = probe(LocalVerifier(load_backbone(changes["verifier"], 841)), probes, 1)["confidences"]
+    assert read_json(runs[1].folder / "drift.json")["confidences"] == pytest.approx(expected, abs=1e-4)
