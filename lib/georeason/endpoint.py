@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import openai
 from PIL import Image
 
 from georeason.errors import InputError
@@ -28,6 +27,8 @@ class Endpoint:
         self, requests: Sequence[T], message: Callable[[T], tuple[str, Image.Image | None]], **options: Any
     ) -> Iterator[tuple[T, Any]]:
         """Each request with its first choice, as they arrive. A failure is raised after the rest have been given."""
+        import openai  # slow to import, and every notebook imports this module
+
         key, failure = os.environ.get(KEY_VARIABLE, "").strip(), None
         # The client waits as long as a rate limit says, and otherwise backs off.
         client: Any = openai.OpenAI(base_url=self.url, api_key=key or "none", max_retries=RETRIES)

@@ -51,9 +51,9 @@ class Backbone(ABC):
     def limit_image(self, tokens: int) -> int:
         """Make the processor scale images down to this many tokens, or to the family's least. Return its limit."""
 
-    @abstractmethod
     def encode(self, inputs: Any) -> Sequence[Tensor]:
         """Run the vision tower on the processor's output. The last two axes of a result are placeholders and width."""
+        return self.model.model.get_image_features(inputs["pixel_values"], return_dict=True).pooler_output
 
     def process(self, images: Sequence[Image.Image], text: Sequence[str]) -> Any:
         """The model's ordinary inputs, for one image in each text."""

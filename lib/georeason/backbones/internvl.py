@@ -29,7 +29,7 @@ class InternVL(Backbone):
         return per_tile * (tiles + (tiles > 1))
 
     def encode(self, inputs: Any) -> Sequence[Tensor]:
-        tiles = self.model.model.get_image_features(inputs["pixel_values"], return_dict=True).pooler_output
+        tiles: Any = super().encode(inputs)
         counts = (inputs["input_ids"] == self.processor.image_token_id).sum(1)
         return tiles.flatten(0, 1).split(counts.tolist())
 

@@ -33,9 +33,6 @@ class Llava(Backbone):
         x, y = ((max(size) - side) / 2 for side in size)
         return -x, -y, size[0] + x, size[1] + y
 
-    def encode(self, inputs: Any) -> Sequence[Tensor]:
-        return self.model.model.get_image_features(inputs["pixel_values"], return_dict=True).pooler_output
-
 
 class LlavaOneVision(Backbone):
     native_frame = UNIT

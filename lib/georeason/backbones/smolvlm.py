@@ -1,10 +1,6 @@
 """SmolVLM, which loads as Idefics3: each image is resized to one square tile."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
-
-from torch import Tensor
 
 from georeason.backbones.base import Backbone
 from georeason.backbones.frames import Frame
@@ -24,6 +20,3 @@ class SmolVLM(Backbone):
         images.max_image_size = {"longest_edge": across * token_side}
         self.processor.image_seq_len = across**2
         return across**2
-
-    def encode(self, inputs: Any) -> Sequence[Tensor]:
-        return self.model.model.get_image_features(inputs["pixel_values"], return_dict=True).pooler_output

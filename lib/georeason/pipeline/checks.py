@@ -21,7 +21,7 @@ from georeason.errors import InputError, raise_failures
 from georeason.files import read_json, write_json
 from georeason.metrics import measure
 from georeason.pipeline.data import Data, missing_data, prepare_data
-from georeason.pipeline.ear import sft_inputs
+from georeason.pipeline.ear import check_lengths, sft_inputs
 from georeason.pipeline.models import describe_model, open_policy
 from georeason.pipeline.preflight import preflight
 from georeason.pipeline.runs import run_folder, stage
@@ -95,7 +95,7 @@ def _checks(settings: Settings, data: Data, scratch: Path) -> Iterator[tuple[str
         policy = load(settings)
     taught = data.with_reasoning[:OVERFIT_EXAMPLES]
     yield "engine", lambda: check_engine(policy, taught[0])
-    yield "lengths", lambda: check_lengths(policy, settings, data)
+    yield "lengths", lambda: _lengths_finding(policy, settings, data)
     yield "overfitting", lambda: check_overfitting(policy, taught, settings, scratch)
     yield "rewards", lambda: check_rewards(policy, data.train[-OVERFIT_EXAMPLES:], settings)
 
@@ -173,9 +173,8 @@ def check_engine(policy: Policy, example: Example, tokens: int = 16) -> str:
     return f"log-probabilities are within {gap:.1g} of generate's, and {agree} of {len(path)} greedy tokens agree"
 
 
-def check_lengths(policy: Policy, settings: Settings, data: Data) -> str:
-    policy.check_lengths(data.with_reasoning, settings.sft_max_length, taught=True)
-    policy.check_lengths(data.train, settings.grpo_max_length, taught=False)
+def _lengths_finding(policy: Policy, settings: Settings, data: Data) -> str:
+    check_lengths(policy, settings, data)
     return f"all {len(data.train)} training examples fit"
 
 

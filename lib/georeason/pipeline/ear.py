@@ -44,8 +44,7 @@ def run_sft(settings: Settings, data: Data) -> Run:
     with stage(run_folder(settings, "sft"), inputs, settings) as run:
         if not run.finished:
             policy, examples = open_policy(inputs, settings.folder, settings.token_budget), data.with_reasoning
-            policy.check_lengths(examples, settings.sft_max_length, taught=True)
-            policy.check_lengths(data.train, settings.grpo_max_length, taught=False)  # now, not hours from now
+            check_lengths(policy, settings, data)  # GRPO's too: now, not hours from now
             adapter = new_adapter(
                 policy.backbone, settings.lora_rank, settings.lora_alpha, settings.sft_dropout, settings.seed
             )
@@ -98,12 +97,17 @@ def run_ear(settings: Settings, data: Data, sft: Run, rewards: Sequence[RewardFu
 
 
 def unfinished_stages(settings: Settings, data: Data) -> set[str]:
-    """The stages that these settings still have work for."""
+    """The stages that these settings still have work for. `finished` comes first, as inputs may build a model."""
     baseline, sft, ear = (Run(run_folder(settings, name)) for name in STAGES)
     todo = set() if baseline.finished and baseline.finished_with(_baseline_inputs(settings, data)) else {"baseline"}
     if not (sft.finished and sft.finished_with(sft_inputs(settings, data))):
         return todo | {"sft", "ear"}
     return todo if ear.finished_with(_ear_inputs(settings, data, sft, [])) else todo | {"ear"}
+
+
+def check_lengths(policy: Policy, settings: Settings, data: Data) -> None:
+    policy.check_lengths(data.with_reasoning, settings.sft_max_length, taught=True)
+    policy.check_lengths(data.train, settings.grpo_max_length, taught=False)
 
 
 def _check_examples(settings: Settings, data: Data) -> None:

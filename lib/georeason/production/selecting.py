@@ -25,10 +25,12 @@ class _Reply(BaseModel):
 
 
 def select(examples: Sequence[Example], notes: Notes, assistant: Assistant | None = None) -> list[Candidate]:
-    parses: list[Parse | None] = [parse_expression(example.query) for example in examples]
+    parses: list[Parse | None]
     if assistant:
         requests = [Request(REQUEST + json.dumps(example.query, ensure_ascii=False)) for example in examples]
         parses = list(map(_read_reply, assistant.replies(requests, "Selecting"), examples))
+    else:
+        parses = [parse_expression(example.query) for example in examples]
     candidates = []
     for example, parse in zip(examples, parses, strict=True):
         if parse is None:
