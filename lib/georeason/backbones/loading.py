@@ -48,7 +48,7 @@ def load_backbone(checkpoint: str, image_tokens: int, frame: Frame | None = None
         else:
             kind = f"a {family} model" if family else "not a model: it has no config.json with a model_type"
             raise InputError(f"{checkpoint} is {kind}. Choose one of: {', '.join(FAMILIES)}.")
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise InputError(f"Cannot load model {checkpoint!r}. Give a Hub name or a model's folder.\n{error}") from None
     if missing := sorted(report["missing_keys"]):  # transformers would leave them random
         raise InputError(

@@ -21,7 +21,7 @@ from georeason.errors import InputError, raise_failures
 from georeason.files import read_json, write_json
 from georeason.metrics import measure
 from georeason.pipeline.data import Data, missing_data, prepare_data
-from georeason.pipeline.ear import check_lengths, sft_inputs
+from georeason.pipeline.ear import check_examples, check_lengths, sft_inputs
 from georeason.pipeline.models import describe_model, open_policy
 from georeason.pipeline.preflight import preflight
 from georeason.pipeline.runs import run_folder, stage
@@ -65,6 +65,7 @@ def check_backbones(backbones: Sequence[str], parameters: dict[str, Any]) -> Non
 
 def run_checks(settings: Settings, data: Data) -> None:
     """Print each finding, and stop at the first failure. A pass is kept, like any stage."""
+    check_examples(settings, data)
     inputs = sft_inputs(settings, data) | settings.named("grpo_max_length", "grpo_temperature") | {"seed": None}
     with stage(run_folder(settings, "check"), inputs, settings) as run:
         path, findings = run.folder / "findings.json", dict[str, str]()

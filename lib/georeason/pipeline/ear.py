@@ -28,7 +28,7 @@ STAGES = ("baseline", "sft", "ear")
 
 def run_baseline(settings: Settings, data: Data) -> Run:
     """The test answers of the backbone as it comes: without location tokens, which mean nothing untrained."""
-    _check_examples(settings, data)
+    check_examples(settings, data)
     inputs = _baseline_inputs(settings, data)
     with stage(run_folder(settings, "baseline"), inputs, settings) as run:
         if not run.finished:
@@ -39,7 +39,7 @@ def run_baseline(settings: Settings, data: Data) -> Run:
 
 def run_sft(settings: Settings, data: Data) -> Run:
     """A new LoRA adapter, trained on the examples with reasoning."""
-    _check_examples(settings, data)
+    check_examples(settings, data)
     inputs = sft_inputs(settings, data)
     with stage(run_folder(settings, "sft"), inputs, settings) as run:
         if not run.finished:
@@ -110,7 +110,7 @@ def check_lengths(policy: Policy, settings: Settings, data: Data) -> None:
     policy.check_lengths(data.train, settings.grpo_max_length, taught=False)
 
 
-def _check_examples(settings: Settings, data: Data) -> None:
+def check_examples(settings: Settings, data: Data) -> None:
     if not data.with_reasoning:
         origin = settings.data or data.path
         raise InputError(
