@@ -18,3 +18,6 @@ grpo_beta: 0  # no reference pass: its time buys more steps
 grpo_validations: 4
 zero_steps: 30
 zero_learning_rate: 0.014
+solver_max_tokens: 80
+solver_sft_batch: 8
+solver_sft_learning_rate: 0.01

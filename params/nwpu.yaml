@@ -22,3 +22,8 @@ grpo_prompts: 4
 grpo_learning_rate: 0.001
 grpo_beta: 0
 grpo_validations: 2
+verifier: HuggingFaceTB/SmolVLM-256M-Instruct
+zero_evolve: false  # the cut-down policy can no longer answer yes or no
+zero_rounds: 2
+zero_steps: 15
+zero_learning_rate: 0.003

@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,6 +29,7 @@ _NUMBER = r"\s*(-?(?:\d+(?:\.\d*)?|\.\d+))\s*"
 _CORNERS = rf"\s*\({_NUMBER},{_NUMBER}\)\s*,\s*\({_NUMBER},{_NUMBER}\)\s*"
 _FLAT = ",".join([_NUMBER] * 4)
 _ENTITY = re.compile(rf"\b(subject|object)\s*:\s*\[(?:{_CORNERS}|{_FLAT})\]", re.IGNORECASE | re.ASCII)
+_WRITTEN_BOX = re.compile(rf"\[(?:{_CORNERS}|{_FLAT})\]", re.ASCII)
 _ANY_BOX = re.compile(r"(?<![\w.])" + r"[\s,;()\[\]<>]{1,8}".join([r"(\d{1,6}(?:\.\d+)?)"] * 4), re.ASCII)
 _TAG = re.compile("(" + "|".join(TAGS) + ")")
 
@@ -77,17 +78,32 @@ def find_boxes(text: str) -> list[Box]:
     return [box for box in found if is_valid(box)]
 
 
-def parse_answer(completion: str) -> Answer:
-    """Read the last closed answer block outside the reasoning. Any text gives an `Answer`."""
-    parts = _TAG.split(completion)  # text, tag, text, ..., text
-    well_tagged = tuple(parts[1::2]) == TAGS and not "".join(parts[::4]).strip()
+def find_written_boxes(text: str) -> list[Box]:
+    """The boxes in either of an answer's two spellings, wherever they stand."""
+    return [box for numbers in _WRITTEN_BOX.findall(text) if is_valid(box := _box(numbers))]
+
+
+def map_written_boxes(text: str, rewrite: Callable[[Box], str]) -> str:
+    return _WRITTEN_BOX.sub(lambda found: rewrite(box) if is_valid(box := _box(found.groups())) else found[0], text)
+
+
+def answer_block(completion: str) -> str:
+    """The last closed answer block outside the reasoning. Empty if there is none."""
     body, closed, _ = completion.rpartition("</think>")[2].rpartition("</answer>")
     _, opened, block = body.rpartition("<answer>")
-    if not (opened and closed):
-        return Answer([], well_tagged, no_target=False)
-    entities: list[Entity] = []
-    for role, *numbers in _ENTITY.findall(block):
-        x1, y1, x2, y2 = (float(number) for number in numbers if number)
-        if is_valid((x1, y1, x2, y2)):
-            entities.append({"role": role.lower(), "box": (x1, y1, x2, y2)})
+    return block if opened and closed else ""
+
+
+def parse_answer(completion: str) -> Answer:
+    """Any text gives an `Answer`."""
+    parts = _TAG.split(completion)  # text, tag, text, ..., text
+    well_tagged = tuple(parts[1::2]) == TAGS and not "".join(parts[::4]).strip()
+    block = answer_block(completion)
+    found = (Entity(role=role.lower(), box=_box(numbers)) for role, *numbers in _ENTITY.findall(block))
+    entities = [entity for entity in found if is_valid(entity["box"])]
     return Answer(entities, well_tagged, no_target=block.strip().lower() == NO_TARGET)
+
+
+def _box(numbers: Sequence[str | None]) -> Box:
+    x1, y1, x2, y2 = (float(number) for number in numbers if number)
+    return x1, y1, x2, y2

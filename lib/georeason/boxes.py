@@ -39,6 +39,12 @@ def scale(box: Box, x: float, y: float) -> Box:
     return box[0] * x, box[1] * y, box[2] * x, box[3] * y
 
 
+def zoom(box: Box, factor: float) -> Box:
+    """The box with each side `factor` times as long, about the same centre."""
+    (x, y), width, height = centre(box), factor * (box[2] - box[0]), factor * (box[3] - box[1])
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
 def remap(box: Box, source: Box, target: Box) -> Box:
     """Where `box` lies once the rectangle `source` is stretched onto `target`."""
     x1, y1, x2, y2 = (

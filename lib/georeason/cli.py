@@ -12,6 +12,7 @@ from georeason.errors import InputError
 
 DETECTION = ("nwpu", "voc", "coco", "dota", "yolo", "csv")
 GROUNDING = ("rsvg-hr", "dior-rsvg", "opt-rsvg")
+TASKS = ("earthreason", "rrsis-d")
 CHATS = ("messages", "ms-swift", "llama-factory")  # one format
 FRAMES = ("pixels", "1000", "100", "1")
 
@@ -49,15 +50,16 @@ def _read_examples(args: argparse.Namespace, notes: Any) -> list[Any]:
     from georeason.data.builder import build_examples
     from georeason.data.chat import read_chats
     from georeason.data.readers.nwpu import fetch_nwpu
-    from georeason.data.readers.rsvg import WHERE
 
     if not args.path and args.format != "nwpu":
-        raise InputError(f"Give the path of the data set. {WHERE.get(args.format, '')}")
+        raise InputError(
+            f"Give the path of the data set. {(readers.rsvg.WHERE | readers.masked.WHERE).get(args.format, '')}"
+        )
     args.path = args.path or fetch_nwpu()
     if args.format in CHATS:
         return read_chats(args.path, notes, args.frame)
-    if args.format in GROUNDING:
-        return readers.GROUNDING[args.format](args.path, notes)
+    if read := (readers.GROUNDING | readers.TASKS).get(args.format):
+        return read(args.path, notes)
     images = readers.DETECTION[args.format](args.path, notes)
     print(f"Read {len(images):,} images and {sum(len(image.labels) for image in images):,} boxes.")
     folder = args.out.with_name(f"{args.out.stem}-chips")
@@ -148,8 +150,8 @@ def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(prog="georeason", description="Models that reason over aerial images.")
     commands = top.add_subparsers(required=True, metavar="COMMAND")
 
-    command = commands.add_parser("data", help="write multi-entity examples from a data set")
-    command.add_argument("format", choices=[*DETECTION, *GROUNDING, *CHATS], type=str.lower)
+    command = commands.add_parser("data", help="write examples from a data set")
+    command.add_argument("format", choices=[*DETECTION, *GROUNDING, *TASKS, *CHATS], type=str.lower)
     command.add_argument("path", type=Path, nargs="?", help="its folder or file; nwpu is fetched without one")
     command.add_argument("--out", type=Path, default=Path("examples.jsonl"))
     command.add_argument("--chips", type=int, default=0, help="cut up to this many chips from each image")

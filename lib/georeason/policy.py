@@ -5,7 +5,6 @@ from pathlib import Path
 
 from georeason.answers import INSTRUCTION, Entity, parse_answer, remap_entities, write_answer
 from georeason.backbones import Backbone, View
-from georeason.boxes import Box
 from georeason.data.examples import Example, Prediction, by_image
 from georeason.engine import Branch, Node, Sampling, Tree, VisionCache, grow
 from georeason.errors import InputError
@@ -31,16 +30,19 @@ class Policy:
         self._before_query += query_prefix
         # Some chat templates open the reasoning for the model.
         ending = self._after_query
-        self._opened = ending[ending.rindex("<think>") :] if ending.rstrip().endswith("<think>") else ""
+        self.opened = ending[ending.rindex("<think>") :] if ending.rstrip().endswith("<think>") else ""
 
     def question(self, query: str) -> list[int]:
         return self.backbone.after_image(self._before_query, query, self._after_query)
+
+    def wording(self, example: Example) -> str:
+        return example.query
 
     def ask(self, examples: Sequence[Example]) -> list[Node]:
         """The node at which each example's answer begins. Questions about one image share a tree."""
         paths = list(dict.fromkeys(example.image for example in examples))
         trees = {path: Tree(self.lead, view) for path, view in zip(paths, self.vision.views(paths), strict=True)}
-        return [trees[example.image].root.extend(self.question(example.query)).leaf for example in examples]
+        return [trees[example.image].root.extend(self.question(self.wording(example))).leaf for example in examples]
 
     def in_frame(self, entities: Sequence[Entity], view: View) -> list[Entity]:
         return remap_entities(entities, self.backbone.canvas(view.size), self.backbone.frame.bounds(view.resized))
@@ -48,15 +50,15 @@ class Policy:
     def in_pixels(self, entities: Sequence[Entity], view: View) -> list[Entity]:
         return remap_entities(entities, self.backbone.frame.bounds(view.resized), self.backbone.canvas(view.size))
 
-    def box_in_pixels(self, box: Box, image: Path) -> Box:
-        return self.in_pixels([{"role": "subject", "box": box}], self.vision.views([image])[0])[0]["box"]
+    def answers_in_pixels(self, answers: Sequence[Sequence[Entity]], images: Sequence[Path]) -> list[list[Entity]]:
+        return list(map(self.in_pixels, answers, self.vision.views(images)))
 
     def answer_tokens(self, entities: Sequence[Entity], think: str) -> list[int]:
         """A whole answer to learn from, given entities in the model's frame."""
         frame = self.backbone.frame
         rounded = [Entity(role=entity["role"], box=frame.snap(entity["box"])) for entity in entities]
         opening, after = write_answer(rounded, "\0", frame.number_format).split("\0")
-        tokens = self.backbone.encode_around("" if self._opened else opening, think, after)
+        tokens = self.backbone.encode_around("" if self.opened else opening, think, after)
         return [*tokens, self.backbone.stop_tokens[0]]
 
     def teach(self, examples: Sequence[Example]) -> list[Branch]:
@@ -67,7 +69,10 @@ class Policy:
         ]
 
     def completion(self, branch: Branch) -> str:
-        return self._opened + self.backbone.decode(branch.tokens)
+        return self.opened + self.backbone.decode(branch.tokens)
+
+    def parses(self, completion: str) -> bool:
+        return parse_answer(completion).parsed
 
     def prediction(self, example: Example, branch: Branch) -> Prediction:
         """The branch's answer, in pixels of the original image."""
@@ -75,11 +80,15 @@ class Policy:
         in_pixels = self.in_pixels(parse_answer(completion).entities, branch.leaf.tree.view)
         return Prediction(id=example.id, entities=in_pixels, completion=completion)
 
+    def questions_at_once(self, answers: int) -> int:
+        """How many fit in memory with this many answers each. Without gradients, a token needs a small part of it."""
+        each = self.backbone.image_tokens + answers * self.max_new_tokens
+        return min(MAX_ROWS, max(1, 8 * self.token_budget // each))
+
     def predict(self, examples: Sequence[Example]) -> list[Prediction]:
         """Greedy answers."""
         ordered = [example for group in by_image(examples) for example in group]
-        # Without gradients a token needs a small part of the memory that it needs in training.
-        rows = min(MAX_ROWS, max(1, 8 * self.token_budget // (self.backbone.image_tokens + self.max_new_tokens)))
+        rows = self.questions_at_once(1)
         progress, found = Progress("Predicting", len(ordered)), dict[str, Prediction]()
         for first in range(0, len(ordered), rows):
             batch = ordered[first : first + rows]
@@ -92,7 +101,7 @@ class Policy:
         """Name any example that might not fit, with its true answer or with the longest sampled one."""
         largest = self.backbone.frame.extent or 1000
         for example in examples:
-            prompt = len(self.lead) + self.backbone.image_tokens + len(self.question(example.query))
+            prompt = len(self.lead) + self.backbone.image_tokens + len(self.question(self.wording(example)))
             widest = [
                 Entity(role=e["role"], box=(largest - 1, largest - 1, largest, largest)) for e in example.entities
             ]

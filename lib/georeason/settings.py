@@ -121,6 +121,42 @@ class Settings(BaseModel):
     verifier: str = ""  # the first round's: a Hub name or a folder, or its name at `verifier_url`
     verifier_url: str = ""
     verifier_question: str = Field("", pattern=r"^$|\{query\}")
+    tight_reward: bool = False
+    segmenter: str = "facebook/sam2.1-hiera-tiny"
+    segmenter_side: int = Field(1024, ge=128, le=2048, multiple_of=32)
+    contest_objects: PositiveInt = 200
+
+    solver_scenes: PositiveInt = 4000
+    solver_test_scenes: PositiveInt = 200
+    solver_chips: NonNegativeInt = 0
+    solver_held_out_chips: NonNegativeInt = 0
+    solver_instruction: str = ""
+    solver_max_tokens: PositiveInt = 512
+    solver_sft_epochs: PositiveFloat = 1
+    solver_sft_batch: PositiveInt = 16
+    solver_sft_learning_rate: PositiveFloat | None = None  # in place of sft_learning_rate
+    solver_steps: PositiveInt = 1000
+    solver_prompts: PositiveInt = 4
+    solver_learning_rate: PositiveFloat | None = None  # in place of grpo_learning_rate
+    solver_ablations: bool = True
+    tree_chains: int = Field(6, ge=2)
+    tree_forks: PositiveInt = 2
+    tree_continuations: PositiveInt = 2
+    tree_iterations: PositiveInt = 1
+    drop_threshold: Share = 0.3
+    drop_penalty: Share = 0.5
+    process_trees: PositiveInt | None = None  # images whose problems grow trees, in place of all
+    process_injections: PositiveInt = 2
+    process_min_std: NonNegativeFloat = 0.1
+    prm_epochs: PositiveFloat = 2
+    prm_batch: PositiveInt = 16
+    prm_learning_rate: PositiveFloat | None = None  # in place of sft_learning_rate
+    search_budget: int = Field(32, ge=1, le=1024)
+    search_temperature: PositiveFloat = 0.8
+    search_width: PositiveInt = 4
+    search_aggregate: Literal["min", "last", "mean", "product"] = "min"
+    search_settled: Share = 0.9
+    search_prm: str = ""  # a GeoPRM's run folder, in place of this backbone's own
 
     @field_validator("assistant_url", "verifier_url")
     @classmethod

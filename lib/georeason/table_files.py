@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,19 @@ def write_table(table: pd.DataFrame, folder: Path, name: str, caption: str) -> s
     return f"{caption}\n\n{_markdown(table)}\n"
 
 
-def long_form(rows: Iterable[Mapping[str, Any]], task: str) -> pd.DataFrame:
+def long_form(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     """The columns of every table but Table 2 and those that stand beside the paper's."""
     table = pd.DataFrame(list(rows), columns=["variant", "task", "metric", "value", "ci_low", "ci_high", "n"])
-    return table.assign(task=task).astype({"ci_low": float, "ci_high": float, "n": "Int64"})
+    return table.astype({"ci_low": float, "ci_high": float, "n": "Int64"})
+
+
+def estimate_table(scores: Mapping[tuple[str, str], Mapping[str, Any]]) -> pd.DataFrame:
+    """The long form of `Estimate`s by variant and task, then by metric. None gives an empty row."""
+    return long_form(
+        {"variant": variant, "task": task, "metric": metric} | (asdict(estimate) if estimate else {})
+        for (variant, task), metrics in scores.items()
+        for metric, estimate in metrics.items()
+    )
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:

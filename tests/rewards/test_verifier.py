@@ -21,7 +21,7 @@ def image(tmp_path):
 
 def rewards(verifier, boxes, image):
     completions = [write_answer([{"role": "subject", "box": box}], "") for box in boxes]
-    return CropReward(verifier, lambda box, _: box)(completions, [image] * len(boxes), ["a ship"] * len(boxes))
+    return CropReward(verifier, lambda answers, _: answers)(completions, [image] * len(boxes), ["a ship"] * len(boxes))
 
 
 def test_worked_values_from_one_batch_with_equal_boxes_once(image):

@@ -110,10 +110,13 @@ class Backbone(ABC):
 
     def encode_around(self, before: str, text: str, after: str) -> list[int]:
         """Tokens of a user's text inside our own. They are encoded as one, since words merge across the seams."""
-        if not any(token in text for token in self._control_tokens):
+        if not self.spells_control(text):
             return self.tokenizer.encode(before + text + after, add_special_tokens=False)
         head, tail = self.tokenizer([before, after], add_special_tokens=False)["input_ids"]
         return head + self.encode_text(text) + tail
+
+    def spells_control(self, text: str) -> bool:
+        return any(token in text for token in self._control_tokens)
 
     def after_image(self, before: str, text: str, after: str) -> list[int]:
         """The placeholder is encoded too, and dropped: some tokenizers put a space before text that follows nothing."""

@@ -4,9 +4,12 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple, get_args
+
+from PIL import Image
 
 from georeason.answers import Entity
-from georeason.data.chips import random_chip
+from georeason.data.chips import Chip, random_chip
 from georeason.data.examples import Example
 from georeason.data.expressions import choose, expression, reasoning
 from georeason.data.images import image_size, open_image
@@ -46,6 +49,24 @@ def keep_reasoning(examples: Sequence[Example], count: int) -> list[Example]:
     return [e if e.id in kept else e.model_copy(update={"think": None}) for e in examples]
 
 
+def split_images(images: Sequence[LabelledImage]) -> dict[Path, Split]:
+    """The split of each image with two objects or more. All methods share it, so they can share models."""
+    return split_pictures(pictures(image.path for image in images if len(image.labels) > 1))
+
+
+def by_split(images: Sequence[LabelledImage]) -> dict[Split, list[LabelledImage]]:
+    splits = split_images(images)
+    return {split: [image for image in images if splits.get(image.path) == split] for split in get_args(Split)}
+
+
+def save_chip(chip: Chip, source: Path, pixels: Image.Image, folder: Path) -> Path:
+    """Named by content, so another build in this folder never changes an existing file's pixels."""
+    path = folder / f"{source.stem}-{digest(file_digest(source), chip)[:8]}.jpg"
+    with replacing(path) as scratch:
+        chip.cut(pixels).save(scratch, quality=95)
+    return path
+
+
 def build_examples(
     images: Sequence[LabelledImage],
     folder: Path,
@@ -57,23 +78,38 @@ def build_examples(
 
     `held_out_chips` sets another number for validation and test images.
     """
-    images = [image for image in images if len(image.labels) > 1]
-    splits, examples = split_pictures(pictures(image.path for image in images)), list[Example]()
+    examples = [
+        example.model_copy(update={"id": view.prefix + example.id})
+        for view in views(images, folder, chips, held_out_chips)
+        for example in view.examples
+    ]
+    return keep_reasoning(examples, round(reasoning_share * sum(e.split == "train" for e in examples)))
+
+
+class Described(NamedTuple):
+    image: LabelledImage  # a whole image, or a chip
+    split: Split
+    source: str
+    prefix: str  # keeps ids apart where two images have one name: train/1.jpg, val/1.jpg
+    examples: list[Example]
+
+
+def views(images: Sequence[LabelledImage], folder: Path, chips: int, held_out_chips: int) -> Iterator[Described]:
+    splits = split_images(images)
+    images = [image for image in images if image.path in splits]
     stems = Counter(image.path.stem for image in images)
     for number, image in enumerate(track(images, "Writing examples")):
-        split, prefix = splits[image.path], f"{number}-" if stems[image.path.stem] > 1 else ""  # train/1.jpg, val/1.jpg
-        rng = random.Random(image.path.stem)
+        split, prefix = splits[image.path], f"{number}-" if stems[image.path.stem] > 1 else ""
+        rng, source = random.Random(image.path.stem), prefix + image.path.name
         count = chips if split == "train" else held_out_chips or chips
         for view in _chips(image, split, count, folder, rng) if chips else [image]:
             chosen = choose(facts(view.labels), QUESTIONS_PER_IMAGE, rng)
-            described = describe(chosen, view, split, rng, source=prefix + image.path.name)
-            examples += (example.model_copy(update={"id": prefix + example.id}) for example in described)
-    return keep_reasoning(examples, round(reasoning_share * sum(e.split == "train" for e in examples)))
+            yield Described(view, split, source, prefix, list(describe(chosen, view, split, rng, source)))
 
 
 def _chips(image: LabelledImage, split: Split, count: int, folder: Path, rng: random.Random) -> Iterator[LabelledImage]:
     """Training chips are turned and mirrored. Held-out ones are upright, each around other objects."""
-    pixels, content = open_image(image.path), file_digest(image.path)
+    pixels = open_image(image.path)
     seen: set[object] = set()
     for _ in range(TRIES_PER_CHIP * count):
         chip = random_chip(image.labels, pixels.size, rng, turned=split == "train")
@@ -82,10 +118,6 @@ def _chips(image: LabelledImage, split: Split, count: int, folder: Path, rng: ra
         if (whole, chip.turn) in seen or not facts(shown):
             continue
         seen.add((whole, chip.turn))
-        # Named by content, so another build in this folder never changes an existing file's pixels.
-        path = folder / f"{image.path.stem}-{digest(content, chip)[:8]}.jpg"
-        with replacing(path) as scratch:
-            chip.cut(pixels).save(scratch, quality=95)
-        yield LabelledImage(path, shown)
+        yield LabelledImage(save_chip(chip, image.path, pixels, folder), shown)
         if len(seen) == count:
             return

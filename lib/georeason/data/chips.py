@@ -55,7 +55,10 @@ def random_chip(labels: Sequence[Label], size: tuple[int, int], rng: random.Rand
     """A chip around one object and a neighbour, of random size and offset so that their place varies."""
     first = rng.choice(labels)
     others = sorted((label for label in labels if label is not first), key=lambda o: gap(o.box, first.box))
-    pair = hull(first.box, rng.choice(others[:NEIGHBOURS]).box)
-    side = min(round(max(pair[2] - pair[0], pair[3] - pair[1]) * rng.uniform(*SLACK)), *size)
-    left, top = (min(max(round(rng.uniform(pair[i + 2] - side, pair[i])), 0), size[i] - side) for i in (0, 1))
+    return chip_around(hull(first.box, rng.choice(others[:NEIGHBOURS]).box), size, rng, SLACK, turned)
+
+
+def chip_around(box: Box, size: tuple[int, int], rng: random.Random, slack: tuple[float, float], turned: bool) -> Chip:
+    side = min(round(max(box[2] - box[0], box[3] - box[1]) * rng.uniform(*slack)), *size)
+    left, top = (min(max(round(rng.uniform(box[i + 2] - side, box[i])), 0), size[i] - side) for i in (0, 1))
     return Chip(left, top, side, rng.randrange(8) if turned else 0)

@@ -13,9 +13,12 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from georeason.answers import TAGS, Entity, boxes_of
 from georeason.boxes import area, intersection, is_valid
 from georeason.data.images import image_size
+from georeason.data.masks import Rle, fits
 from georeason.data.splits import VALIDATION_SHARE, Split, pictures
 from georeason.errors import InputError, explain
 from georeason.files import digest, file_digest, numbered_lines, write_text
+
+Task = Literal["multi_entity", "grounding", "detection", "counting", "classification", "vqa", "captioning"]
 
 
 class Record(BaseModel):
@@ -23,6 +26,7 @@ class Record(BaseModel):
 
     id: str
     entities: list[Entity]
+    mask_rle: Rle | None = Field(default=None, exclude_if=operator.not_)  # the subject's
 
 
 class Example(Record):
@@ -32,7 +36,7 @@ class Example(Record):
     """
 
     image: Path
-    task: Literal["multi_entity", "grounding"] = "multi_entity"
+    task: Task = "multi_entity"
     split: Split
     query: str = Field(pattern=r"\S")
     think: str | None = None
@@ -48,13 +52,13 @@ class Example(Record):
 
     @property
     def unlabelled(self) -> bool:
-        return self.task == "grounding" and not self.entities
+        return self.task != "multi_entity" and not self.entities
 
     @model_validator(mode="before")
     @classmethod
     def _allow_unlabelled(cls, fields: Any) -> Any:
         if isinstance(fields, dict) and "entities" not in fields:
-            if fields.get("task") != "grounding":
+            if fields.get("task", "multi_entity") == "multi_entity":
                 raise ValueError('entities is missing. Add it or, for a query with no boxes, add "task": "grounding"')
             return fields | {"entities": []}
         return fields
@@ -76,6 +80,7 @@ class Prediction(Record):
 
 
 R = TypeVar("R", bound=Record)
+E = TypeVar("E", bound=Example)
 
 
 def _read(path: Path, kind: type[R]) -> list[R]:
@@ -97,9 +102,13 @@ def read_predictions(path: Path) -> list[Prediction]:
 
 
 def read_examples(path: Path) -> list[Example]:
+    return read_as_examples(path, Example)
+
+
+def read_as_examples(path: Path, kind: type[E]) -> list[E]:
     """The examples of a file, with absolute image paths."""
     folder = path.resolve().parent
-    examples = _read(path, Example)
+    examples = _read(path, kind)
     if not examples:
         raise InputError(f"{path} holds no examples. Write one JSON object per line (docs/data.md).")
     return [e.model_copy(update={"image": Path(os.path.normpath(folder / e.image))}) for e in examples]
@@ -131,6 +140,8 @@ def check_images(examples: Sequence[Example], origin: Path) -> None:
         for box in (entity["box"] for entity in example.entities):
             if area(intersection(box, (0, 0, *sizes[image]))) < area(box) / 2:
                 raise InputError(f"{place}: box {list(box)} lies outside the {sizes[image]} image. Give pixels.")
+        if example.mask_rle and example.split == "test" and not fits(example.mask_rle, sizes[image]):
+            raise InputError(f"{place}: mask_rle must be a COCO run-length code of size {[*sizes[image][::-1]]}.")
         for key in (contents[image], example.scene):
             other = first.setdefault(key, example)
             if other.split != example.split and not (other.official_split and example.official_split):
@@ -150,7 +161,7 @@ def overlap(examples: Sequence[Example]) -> str:
     return f"The official splits share {shared:,} of their {len(splits):,} images, and are kept so." if shared else ""
 
 
-def with_validation(examples: Sequence[Example]) -> list[Example]:
+def with_validation(examples: Sequence[E]) -> list[E]:
     """Hold out a share of the training scenes, unless the examples have a validation split already."""
     if any(example.split == "val" for example in examples):
         return list(examples)
@@ -162,8 +173,8 @@ def with_validation(examples: Sequence[Example]) -> list[Example]:
     return [e.model_copy(update={"split": "val"}) if scenes.get(e.id) in held else e for e in examples]
 
 
-def by_image(examples: Iterable[Example]) -> list[list[Example]]:
-    groups: dict[Path, list[Example]] = {}
+def by_image(examples: Iterable[E]) -> list[list[E]]:
+    groups: dict[Path, list[E]] = {}
     for example in examples:
         groups.setdefault(example.image, []).append(example)
     return list(groups.values())

@@ -3,7 +3,10 @@
 import random
 from pathlib import Path
 
+from PIL import Image
+
 from georeason.data.examples import Example
+from georeason.data.labels import Label
 from georeason.data.scenes import LOOKS, draw_scene
 from georeason.data.splits import Split
 from georeason.demo.skills import USES
@@ -17,7 +20,7 @@ def generate_intents(folder: Path, sizes: dict[Split, int]) -> list[Example]:
     for split, size in sizes.items():
         for first in range(0, size, QUERIES):
             rng = random.Random(name := f"intent-{split}-{first // QUERIES:05d}")
-            image, labels = draw_scene(rng.sample(list(LOOKS), KINDS), rng)
+            image, labels = _scene(rng)
             with replacing(path := folder / f"{name}.png") as scratch:
                 image.save(scratch, compress_level=1)
             examples += (
@@ -26,9 +29,19 @@ def generate_intents(folder: Path, sizes: dict[Split, int]) -> list[Example]:
                     image=path,
                     task="grounding",
                     split=split,
-                    query=USES[label.category].strip(),
+                    query=label.category,
                     entities=[{"role": "subject", "box": label.box}],
                 )
                 for number, label in enumerate(rng.sample(labels, min(QUERIES, size - first)))
             )
     return examples
+
+
+def intent_labels(image: Path) -> list[Label]:
+    """All objects of a generated image, asked about or not."""
+    return _scene(random.Random(image.stem))[1]
+
+
+def _scene(rng: random.Random) -> tuple[Image.Image, list[Label]]:
+    image, labels = draw_scene(rng.sample(list(LOOKS), KINDS), rng)
+    return image, [Label(USES[label.category].strip(), label.box) for label in labels]

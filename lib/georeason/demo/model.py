@@ -1,5 +1,7 @@
 """The demo model's vocabulary, shape and starting weights."""
 
+from collections.abc import Sequence
+
 import torch
 
 from georeason.answers import INSTRUCTION
@@ -25,13 +27,13 @@ def pieces() -> list[str]:
     return [*PIECES, *words, *PHRASES, instruction]
 
 
-def untrained(family: str = "qwen3_vl") -> Backbone:
+def untrained(family: str = "qwen3_vl", words: Sequence[str] = ()) -> Backbone:
     """A tiny random model of any family with the demo's vocabulary, for the smoke profile."""
-    return wrap(*random_model(family, pieces(), {"initializer_range": 0.2}), IMAGE_TOKENS, FRAME)
+    return wrap(*random_model(family, [*pieces(), *words], {"initializer_range": 0.2}), IMAGE_TOKENS, FRAME)
 
 
 @torch.no_grad()
-def newborn() -> Backbone:
+def newborn(words: Sequence[str] = ()) -> Backbone:
     """The model before pre-training. Patch positions start in the same code as the location tokens."""
     text = {
         "hidden_size": WIDTH,
@@ -50,7 +52,7 @@ def newborn() -> Backbone:
         "num_position_embeddings": IMAGE_TOKENS,
         "deepstack_visual_indexes": [],
     }
-    backbone = wrap(*random_model("qwen3_vl", pieces(), text, vision), IMAGE_TOKENS, FRAME)
+    backbone = wrap(*random_model("qwen3_vl", [*pieces(), *words], text, vision), IMAGE_TOKENS, FRAME)
     tower, embeddings = backbone.model.model.visual, backbone.model.get_input_embeddings().weight
     embeddings.normal_(std=0.4)
 

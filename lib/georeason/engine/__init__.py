@@ -1,12 +1,14 @@
 """Token trees, and the two operations on them. The engine knows no task."""
 
-from georeason.engine.grow import Rollout, Sampling, grow
+from georeason.engine.grow import Rollout, Sampling, grow, regrow
+from georeason.engine.memory import Memory
 from georeason.engine.score import hidden_states, micro_batches, score
 from georeason.engine.tree import Branch, Node, Tree
 from georeason.engine.vision import VisionCache
 
 __all__ = [
     "Branch",
+    "Memory",
     "Node",
     "Rollout",
     "Sampling",
@@ -15,5 +17,6 @@ __all__ = [
     "grow",
     "hidden_states",
     "micro_batches",
+    "regrow",
     "score",
 ]

@@ -44,11 +44,14 @@ class PackedAttention:
     length of the paths and not with the square of the whole pack.
     """
 
-    def __init__(self, pack: Pack, device: torch.device) -> None:
+    def __init__(self, pack: Pack, device: torch.device, places: Tensor | None = None) -> None:
+        """`places` are those of the queries, if not every token asks. The keys are always the whole pack's."""
         keys, self.masks = [], []
-        for queries in torch.arange(len(pack.tokens)).split(BLOCK):
-            keys.append((pack.ends[: queries[-1] + 1] > queries[0]).nonzero()[:, 0])
-            self.masks.append(pack.sees(queries[:, None], keys[-1]).to(device))
+        for queries in (torch.arange(len(pack.tokens)) if places is None else places).split(BLOCK):
+            near = (pack.ends[: queries[-1] + 1] > queries[0]).nonzero()[:, 0]
+            mask = pack.sees(queries[:, None], near)
+            keys.append(near[seen := mask.any(0)])
+            self.masks.append(mask[:, seen].to(device))
         self.keys, self.counts = torch.cat(keys).to(device), [len(block) for block in keys]
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:

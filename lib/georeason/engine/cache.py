@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from georeason.engine.attention import PackedAttention
+from georeason.engine.memory import Memory
 from georeason.engine.pack import Pack
 from georeason.engine.tree import Node
+
+ROOM = 32  # decoded tokens are given room this many at a time
 
 
 class TreeCache:
@@ -18,39 +20,49 @@ class TreeCache:
     Both are in fp32, because attention scores are taken by plain products, which bf16 would round.
     """
 
-    def __init__(self, pack: Pack, starts: Sequence[Node], device: torch.device) -> None:
-        self.device, self.packed = device, PackedAttention(pack, device)
+    def __init__(self, pack: Pack, starts: Sequence[Node], memory: Memory, device: torch.device) -> None:
+        """`memory` has just read the pack."""
         numbers = {tree: number for number, tree in enumerate(pack.spans)}
         spans = pad_sequence(list(pack.spans.values()), batch_first=True, padding_value=-1)  # [trees, span]
-        self.trees = [numbers[start.tree] for start in starts]
+        self.device, self.trees, self.steps = device, [numbers[start.tree] for start in starts], 0
         keys = spans[self.trees]
-        self.hidden = ((keys < 0) | ~pack.sees(pack.places[:, None], keys)).to(device)  # [rows, span]
-        self.spans = spans.to(device)
+        seen = (keys >= 0) & pack.sees(pack.places[:, None], keys)
+        self.bias = None if seen.all() else torch.where(seen, 0.0, -torch.inf).to(device)[:, None, None]
         self.shared: dict[int, list[Tensor]] = {}  # by layer: [trees, kv heads, span, dim]
-        self.own: dict[int, list[Tensor]] = {}  # by layer: [rows, kv heads, steps, dim]
+        self.own: dict[int, list[Tensor]] = {}  # by layer: [rows, kv heads, room, dim]
+        self.latest: dict[int, tuple[Tensor, Tensor]] = {}  # the last step's, as the model gave them
+        for layer, pair in memory.layers.items():
+            self.shared[layer] = [x[0][:, spans.to(device)].transpose(0, 1).float().contiguous() for [x] in pair]
+            self.own[layer] = [x.new_empty(len(starts), x.shape[1], 0, x.shape[3]) for x in self.shared[layer]]
         self._seat_rows()
 
-    def prefill(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
-        self.shared[layer] = [x[0][:, self.spans].transpose(0, 1).float().contiguous() for x in (k, v)]
-        self.own[layer] = [x.new_empty(len(self.trees), x.shape[1], 0, x.shape[3]) for x in self.shared[layer]]
-        return self.packed(layer, q, k, v, scale)
-
-    def keep(self, rows: list[int]) -> None:
-        """Go on with these rows: finished ones are left out, and one that forks is named twice."""
-        if rows != list(range(len(self.trees))):
-            index = torch.tensor(rows, device=self.device)
+    def advance(self, rows: list[int]) -> None:
+        """Make room for a token in each of these rows: finished ones are left out, and one that forks is named twice."""
+        moved, used = rows != list(range(len(self.trees))), self.steps
+        index = torch.tensor(rows, device=self.device)
+        if moved or used % ROOM == 0:
             for layer, pair in self.own.items():
-                self.own[layer] = [x.index_select(0, index) for x in pair]
-            self.trees, self.hidden = [self.trees[row] for row in rows], self.hidden[index]
+                self.own[layer] = [
+                    x.new_empty(len(rows), x.shape[1], used + ROOM - used % ROOM, x.shape[3]) for x in pair
+                ]
+                for old, new in zip(pair, self.own[layer], strict=True):
+                    new[:, :, :used] = old[:, :, :used].index_select(0, index)
+        if moved:
+            self.trees = [self.trees[row] for row in rows]
+            self.bias = None if self.bias is None else self.bias[index]
             self._seat_rows()
+        self.steps += 1
 
     def decode(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         """Attention for one new token per row."""
-        new = (x.transpose(0, 2).float() for x in (k, v))
-        own_k, own_v = self.own[layer] = [torch.cat(pair, dim=2) for pair in zip(self.own[layer], new, strict=True)]
+        self.latest[layer] = k, v
+        own_k, own_v = (x[:, :, : self.steps] for x in self.own[layer])
+        own_k[:, :, -1], own_v[:, :, -1] = k[0].transpose(0, 1), v[0].transpose(0, 1)
         shared_k, shared_v = self.shared[layer]
         queries = (q[0].transpose(0, 1).float() * scale).unflatten(1, (k.shape[1], -1))  # [rows, kv heads, group, dim]
-        on_shared = self._by_tree(queries, shared_k.mT).masked_fill_(self.hidden[:, None, None], -torch.inf)
+        on_shared = self._by_tree(queries, shared_k.mT)
+        if self.bias is not None:
+            on_shared += self.bias
         weights = torch.cat([on_shared, queries @ own_k.mT], dim=-1).softmax(-1)
         span = shared_k.shape[2]
         output = self._by_tree(weights[..., :span], shared_v) + weights[..., span:] @ own_v
@@ -63,10 +75,15 @@ class TreeCache:
             taken[tree] += 1
         self.seats_per_tree = max(taken.values())
         self.row_trees, self.row_seats = torch.tensor([self.trees, seats], device=self.device)
+        trees = len(next(iter(self.shared.values()))[0])
+        self.seated = self.trees == [tree for tree in range(trees) for _ in range(self.seats_per_tree)]
 
     def _by_tree(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Multiply each row by its tree's matrix, reading that matrix once for all of the tree's rows."""
-        seated = rows.new_zeros(*matrices.shape[:2], self.seats_per_tree, *rows.shape[2:])
-        seated[self.row_trees, :, self.row_seats] = rows
+        if self.seated:  # every tree has as many rows, in order, so nothing need be moved
+            seated = rows.unflatten(0, (-1, self.seats_per_tree)).transpose(1, 2)
+        else:
+            seated = rows.new_zeros(*matrices.shape[:2], self.seats_per_tree, *rows.shape[2:])
+            seated[self.row_trees, :, self.row_seats] = rows
         products = (seated.flatten(2, 3) @ matrices).unflatten(2, (self.seats_per_tree, -1))
-        return products[self.row_trees, :, self.row_seats]
+        return products.transpose(1, 2).flatten(0, 1) if self.seated else products[self.row_trees, :, self.row_seats]

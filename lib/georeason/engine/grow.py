@@ -12,6 +12,7 @@ from georeason.backbones import Backbone
 from georeason.engine.attention import run
 from georeason.engine.cache import TreeCache
 from georeason.engine.logprobs import distribution
+from georeason.engine.memory import Memory
 from georeason.engine.pack import pack
 from georeason.engine.tree import Branch, Node
 from georeason.files import digest
@@ -23,69 +24,107 @@ class Sampling:
 
     max_new_tokens: int
     temperature: float = 1.0
+    pause_after: frozenset[int] = frozenset()  # tokens that end a rollout without finishing it
 
 
 @dataclass(frozen=True)
 class Rollout(Branch):
     logprobs: list[float]
     entropies: list[float]  # of the distribution that each token was drawn from
-    finished: bool  # False if it ran into `max_new_tokens`
+    finished: bool  # False if it paused, or ran into `max_new_tokens`
+    inherited: int = 0  # of its tokens, those that were there before it was grown
+
+    @classmethod
+    def empty(cls, start: Node) -> "Rollout":
+        return cls(start, start, [], [], False)
+
+    @property
+    def sampled(self) -> int:
+        return len(self.logprobs) - self.inherited
+
+    def before(self, index: int) -> "Rollout":
+        """Its tokens before this one: a stem to grow again from."""
+        return Rollout(self.start, self.nodes[index].parent, self.logprobs[:index], self.entropies[:index], False)
 
 
-@torch.no_grad()
 def grow(
-    backbone: Backbone, starts: Sequence[Node], sampling: Sampling, seeds: Sequence[Hashable] | None = None
+    backbone: Backbone,
+    starts: Sequence[Node],
+    sampling: Sampling,
+    seeds: Sequence[Hashable] | None = None,
+    memory: Memory | None = None,
 ) -> list[Rollout]:
     """Add one continuation below each start. Repeat a start to get several.
 
-    Each rollout's randomness comes from its own seed, so batching does not change it.
-    Without seeds, decoding is greedy. Rollouts that agree so far are decoded as one row.
+    Each rollout's randomness comes from its own seed, so batching does not change it. Without seeds,
+    or with the seed None, decoding is greedy. Rollouts that agree so far are decoded as one row.
     """
+    return regrow(backbone, [Rollout.empty(start) for start in starts], sampling, seeds, memory)
+
+
+@torch.no_grad()
+def regrow(
+    backbone: Backbone,
+    stems: Sequence[Rollout],
+    sampling: Sampling,
+    seeds: Sequence[Hashable] | None = None,
+    memory: Memory | None = None,
+) -> list[Rollout]:
+    """Each stem with a continuation. `max_new_tokens` counts the stem, which must be shorter."""
     device, stops = backbone.device, set(backbone.stop_tokens)
     draws = None if seeds is None else _draws(seeds, sampling.max_new_tokens).to(device)
-    leaves = list(starts)
-    logprobs: list[list[float]] = [[] for _ in starts]
-    entropies: list[list[float]] = [[] for _ in starts]
-    live = list(range(len(starts)))
+    leaves, finished = [stem.leaf for stem in stems], [False] * len(stems)
+    logprobs, entropies = [list(stem.logprobs) for stem in stems], [list(stem.entropies) for stem in stems]
+    live = list(range(len(stems)))
 
-    tips = list(dict.fromkeys(starts))
-    row_of = {tip: row for row, tip in enumerate(tips)}
-    rows = [row_of[start] for start in starts]  # the row of each live rollout
-    packed = pack(tips)
-    cache = TreeCache(packed, tips, device)
+    row_of = {tip: row for row, tip in enumerate(dict.fromkeys(leaves))}
+    rows = [row_of[leaf] for leaf in leaves]  # the row of each live rollout
+    packed, prefill = pack(list(row_of)), memory or Memory()
     positions = packed.positions[:, packed.places].amax(0).expand(len(packed.positions), -1)
 
     with _evaluating(backbone):
-        hidden = run(backbone, packed.tokens, packed.positions, packed.features, cache.prefill)[packed.places]
+        hidden = prefill.read(backbone, packed)[packed.places]
+        cache = TreeCache(packed, list(row_of), prefill, device)
+        del prefill
         for step in range(sampling.max_new_tokens):
             table = distribution(backbone, hidden, sampling.temperature)
             picks = _pick(table, torch.tensor(rows, device=device), None if draws is None else draws[live, step])
-            next_rows: dict[tuple[int, int], int] = {}
-            going, next_live = [], []
+            tips: dict[Node, int] = {}  # the next rows
+            origins, tokens, going, next_live = [], [], [], []
             for rollout, row, token, logprob, entropy in zip(live, rows, *picks, strict=True):
                 tree, at = leaves[rollout]
-                leaves[rollout] = Node(tree, tree.child(at, token))
+                leaves[rollout] = leaf = Node(tree, tree.child(at, token))
                 logprobs[rollout].append(logprob)
                 entropies[rollout].append(entropy)
-                if token not in stops:
+                if token in stops:
+                    finished[rollout] = True
+                elif token not in sampling.pause_after and len(logprobs[rollout]) < sampling.max_new_tokens:
+                    if leaf not in tips:
+                        tips[leaf] = len(tips)
+                        origins.append(row)
+                        tokens.append(token)
                     next_live.append(rollout)
-                    going.append(next_rows.setdefault((row, token), len(next_rows)))
+                    going.append(tips[leaf])
             live, rows = next_live, going
-            if not live or step + 1 == sampling.max_new_tokens:
+            if not live:
                 break
-            origins, tokens = map(list, zip(*next_rows, strict=True))
-            cache.keep(origins)
+            cache.advance(origins)
             positions = positions[:, origins] + 1
             hidden = run(backbone, torch.tensor(tokens), positions, [], cache.decode)
+            if memory:
+                memory.add(list(tips), cache.latest, hidden)
 
-    cut = set(live)
-    return [Rollout(starts[i], leaves[i], logprobs[i], entropies[i], i not in cut) for i in range(len(starts))]
+    grown = zip(stems, leaves, logprobs, entropies, finished, strict=True)
+    return [Rollout(stem.start, *own, inherited=len(stem.logprobs)) for stem, *own in grown]
 
 
 def _draws(seeds: Sequence[Hashable], steps: int) -> Tensor:
-    """A uniform number `[rollouts, steps]` for each token that may be drawn."""
-    streams = (np.random.default_rng(int(digest(seed), 16)) for seed in seeds)
-    return torch.from_numpy(np.stack([stream.random(steps, dtype=np.float32) for stream in streams]))
+    """A uniform number `[rollouts, steps]` for each token that may be drawn; negative for a greedy one."""
+    draws = np.full((len(seeds), steps), -1, dtype=np.float32)
+    for row, seed in zip(draws, seeds, strict=True):
+        if seed is not None:
+            np.random.default_rng(int(digest(seed), 16)).random(dtype=np.float32, out=row)
+    return torch.from_numpy(draws)
 
 
 def _pick(table: Tensor, rows: Tensor, draws: Tensor | None) -> tuple[list[int], list[float], list[float]]:
@@ -98,8 +137,9 @@ def _pick(table: Tensor, rows: Tensor, draws: Tensor | None) -> tuple[list[int],
         cumulative = probabilities.cumsum(-1)[rows]
         tokens = torch.searchsorted(cumulative, draws[:, None] * cumulative[:, -1:], right=True)[:, 0]
         tokens = tokens.clamp(max=table.shape[1] - 1)
-        if (masked := table[rows, tokens].isinf()).any():  # a GPU's running sum can round upwards at a zero
-            tokens = torch.where(masked, table.argmax(-1)[rows], tokens)
+        # A GPU's running sum can round upwards at a masked token.
+        if (greedy := (draws < 0) | table[rows, tokens].isinf()).any():
+            tokens = torch.where(greedy, table.argmax(-1)[rows], tokens)
     return tokens.tolist(), table[rows, tokens].tolist(), entropies[rows].tolist()
 
 

@@ -4,8 +4,9 @@ In that order a token's descendants follow it without a gap. So one number per t
 descendants end, gives the whole ancestors-only mask: token i sees token j when j <= i < ends[j].
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import takewhile
 
 import torch
@@ -22,6 +23,20 @@ class Pack:
     features: list[Tensor]
     places: Tensor  # where each requested node lies
     spans: dict[Tree, Tensor]  # the places of each tree's tokens, its lead included
+    nodes: dict[Tree, dict[int, int]]  # the place of each node that is packed
+
+    def names(self) -> list[Hashable]:
+        """For each token, a name that it has in every pack."""
+        names: list[Hashable] = [None] * len(self.tokens)
+        for tree, span in self.spans.items():
+            places, lead = span.tolist(), len(tree.lead)
+            stem = [*_lead_names(tree.lead), *((tree, "image", i) for i in range(len(tree.view.tokens)))]
+            for place, name in zip(places[: lead + len(tree.view.tokens)], stem, strict=True):
+                names[place] = name
+            for at, place in self.nodes[tree].items():
+                if at != ROOT:
+                    names[place] = tree, at
+        return names
 
     def sees(self, queries: Tensor, keys: Tensor) -> Tensor:
         return (keys <= queries) & (queries < self.ends[keys])
@@ -67,7 +82,13 @@ def pack(nodes: Sequence[Node]) -> Pack:
         [tree.view.features for tree in kept],
         torch.tensor([places[tree][at] for tree, at in nodes]),
         spans,
+        places,
     )
+
+
+@lru_cache(maxsize=8)
+def _lead_names(lead: tuple[int, ...]) -> list[Hashable]:
+    return [repr(lead[:end]) for end in range(1, len(lead) + 1)]
 
 
 def _depth_first(tree: Tree, chain: list[int], first: int) -> tuple[dict[int, int], dict[int, int], dict[int, int]]:

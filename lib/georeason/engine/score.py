@@ -8,14 +8,19 @@ from torch import Tensor
 from georeason.backbones import Backbone
 from georeason.engine.attention import PackedAttention, run
 from georeason.engine.logprobs import token_logprobs
+from georeason.engine.memory import Memory
 from georeason.engine.pack import pack
 from georeason.engine.tree import Branch, Node, Tree
 
 
-def hidden_states(backbone: Backbone, nodes: Sequence[Node]) -> Tensor:
-    """The last hidden state `[nodes, width]` at each node, for any head to read."""
+def hidden_states(backbone: Backbone, nodes: Sequence[Node], memory: Memory | None = None) -> Tensor:
+    """The last hidden state `[nodes, width]` at each node, for any head to read. With a `memory`, no gradients."""
     packed = pack(nodes)
-    hidden = run(backbone, packed.tokens, packed.positions, packed.features, PackedAttention(packed, backbone.device))
+    if memory:
+        hidden = memory.read(backbone, packed)
+    else:
+        attention = PackedAttention(packed, backbone.device)
+        hidden = run(backbone, packed.tokens, packed.positions, packed.features, attention)
     return hidden.index_select(0, packed.places.to(hidden.device))
 
 

@@ -15,6 +15,7 @@ from georeason.data.examples import (
     with_validation,
     write_records,
 )
+from georeason.data.labels import LabelledImage
 from georeason.data.notes import Notes
 from georeason.data.readers.nwpu import WHERE, fetch_nwpu, read_nwpu
 from georeason.data.scenes import generate_examples
@@ -71,19 +72,39 @@ def prepare_data(settings: Settings, line: ProductionLine | None = None) -> Data
                     f"{settings.data} gives no example. {folder / 'notes.csv'} says what was dropped, and why."
                 )
             write_records(path, with_validation(made))
-    examples = read_examples(path)
-    check_images(examples, path)
+    data = load_data(path)
+    examples = data.train + data.val + data.test
     if unlabelled := next((e for e in examples if e.unlabelled), None):
         raise InputError(f"{settings.data}, example {unlabelled.id!r} has no boxes, which EAR needs. Try RemoteZero.")
     if shared := overlap(examples):
         print(shared)
-    splits = [[example for example in examples if example.split == split] for split in ("train", "val", "test")]
-    for name, split in zip(("train", "val", "test"), splits, strict=True):
+    for name, split in {"train": data.train, "val": data.val, "test": data.test}.items():
         if not any(example.entities for example in split):
             raise InputError(
                 f"{settings.data or path} gives no {name} example with a target. Add more images to that split."
             )
-    return Data(path, splits[0], splits[1], splits[2], fingerprint(examples))
+    return data
+
+
+def load_data(path: Path) -> Data:
+    examples = read_examples(path)
+    check_images(examples, path)
+    train, val, test = ([e for e in examples if e.split == split] for split in ("train", "val", "test"))
+    return Data(path, train, val, test, fingerprint(examples))
+
+
+def is_nwpu(settings: Settings) -> bool:
+    return Path(settings.data).is_dir() if settings.data else settings.download and not settings.generated
+
+
+def labelled_nwpu(settings: Settings, notes: Notes) -> tuple[Path, list[LabelledImage], str]:
+    """The set's folder, its images, and a digest of their pixels and labels."""
+    root = Path(settings.data) if settings.data else fetch_nwpu()
+    try:
+        images = read_nwpu(root, notes)
+    except InputError as error:
+        raise InputError(f"{error}\nFor another format, make an examples file with `georeason data`.") from None
+    return root, images, digest([(file_digest(image.path), image.labels) for image in images])
 
 
 def _source(
@@ -98,16 +119,11 @@ def _source(
         sizes = settings.split_sizes
         reasoned = round(settings.reasoning_share * settings.train_examples)
         return {"sizes": sizes, "with_reasoning": reasoned}, lambda: (generate_examples(images, sizes, reasoned), notes)
-    source = Path(settings.data) if settings.data else fetch_nwpu()
-    if source.is_dir():
-        try:
-            labelled = read_nwpu(source, notes)
-        except InputError as error:
-            raise InputError(f"{error}\nFor another format, make an examples file with `georeason data`.") from None
-        content = digest([(file_digest(image.path), image.labels) for image in labelled])
+    if is_nwpu(settings):
+        _, labelled, content = labelled_nwpu(settings, notes)
         inputs = settings.named("data", "chips", "held_out_chips", "reasoning_share") | {"content": content}
         chips = settings.chips, settings.held_out_chips
         return inputs, lambda: (build_examples(labelled, images, *chips, settings.reasoning_share), notes)
-    examples = read_examples(source)
+    examples = read_examples(source := Path(settings.data))
     check_images(examples, source)
     return {"data": settings.data, "content": file_digest(source)}, lambda: (examples, notes)

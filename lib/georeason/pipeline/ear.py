@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ from georeason.controls import median_boxes, shuffled_images
 from georeason.data.examples import Prediction, by_image, write_records
 from georeason.errors import InputError
 from georeason.metrics import measure
-from georeason.pipeline.data import Data
+from georeason.pipeline.data import Data, prepare_data
 from georeason.pipeline.models import describe_model, open_policy
 from georeason.pipeline.runs import Run, run_folder, stage
 from georeason.pipeline.training import fit, schedule_for
@@ -53,7 +52,6 @@ def run_sft(settings: Settings, data: Data) -> Run:
             validate = partial(_validate, policy, data)
             fit(run, SupervisedTrainer(policy, adapter, examples, schedule, run.folder / "checkpoints", validate))
             _predict(run, predictions=partial(policy.predict, data.test))
-    shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
     return run
 
 
@@ -92,8 +90,14 @@ def run_ear(settings: Settings, data: Data, sft: Run, rewards: Sequence[RewardFu
                 shuffled_images=partial(shuffled_images, policy, data.test),
                 median_box=partial(median_boxes, data.train, data.test),
             )
-    shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
     return run
+
+
+def taught_model(settings: Settings) -> dict[str, Any]:
+    """For other methods, a backbone that cannot point as it comes: its model, and the SFT run that taught it to."""
+    standard = settings.model_copy(update={"seed": 0, "variant": ""})
+    sft = run_sft(standard, data := prepare_data(standard))
+    return describe_model(standard, data) | {"taught": sft.folder.name, "taught_with": sft.key}
 
 
 def unfinished_stages(settings: Settings, data: Data) -> set[str]:

@@ -1,6 +1,5 @@
 """From settings, or from a stored run, to a policy."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +9,29 @@ from georeason.backbones.locations import FRAME, add_location_tokens
 from georeason.backbones.smolvlm import SmolVLM
 from georeason.demo.model import newborn, untrained
 from georeason.demo.pretrain import Pretrainer
+from georeason.demo.task_words import task_words, with_task_words
 from georeason.errors import InputError
 from georeason.files import digest, file_digest
 from georeason.pipeline.data import Data
 from georeason.pipeline.runs import Run, stage
 from georeason.policy import Policy
 from georeason.settings import DEMO, RANDOM, Settings
+from georeason.solver import Solver
 from georeason.train.lora import load_adapter
 from georeason.train.pointing import OWN_POOL, POOL, teach_tower
 
 
-def describe_model(settings: Settings, data: Data) -> dict[str, Any]:
-    """All that decides how the base model reads an example. A run stores it, and loading a run uses it."""
+def describe_model(settings: Settings, data: Data | None, words: bool = False) -> dict[str, Any]:
+    """All that decides how the base model reads an example. A run stores it, and loading a run uses it.
+
+    `data` teaches a tower to point. `words` adds GeoSolver's words to a model that is made on the spot.
+    """
     model = settings.named("checkpoint", "image_tokens", "box_frame", "max_new_tokens")
     folder = Path(settings.checkpoint)
     if settings.checkpoint == DEMO or settings.checkpoint.startswith(RANDOM) or settings.location_tokens:
         if settings.box_frame not in (None, FRAME.extent):
             raise InputError(f"{settings.backbone} has location tokens, which run {FRAME}. Leave box_frame unset.")
-        folder = _made_model(settings, data)
+        folder = _made_model(settings, data, words)
         model |= {"checkpoint": str(folder.relative_to(settings.folder)), "box_frame": FRAME.extent}
         if settings.location_tokens and settings.vision_layers:  # the same pixels, as finer tokens
             model["image_tokens"] *= (OWN_POOL // POOL) ** 2
@@ -39,7 +43,8 @@ def open_policy(model: dict[str, Any], profile_folder: Path, token_budget: int =
     frame = Frame(model["box_frame"]) if model["box_frame"] else None
     backbone = load_backbone(str(local) if local.is_dir() else model["checkpoint"], model["image_tokens"], frame)
     cache, prefix = profile_folder / "cache", model.get("query_prefix", "")
-    return Policy(backbone, model["max_new_tokens"], model["instruction"], token_budget, cache, prefix)
+    kind = Solver if model.get("stepwise") else Policy
+    return kind(backbone, model["max_new_tokens"], model["instruction"], token_budget, cache, prefix)
 
 
 def load_policy(folder: Path | str) -> Policy:
@@ -60,7 +65,7 @@ def _weights(folder: Path) -> list[str]:
     return [file_digest(path) for path in sorted(folder.glob("*")) if path.suffix in (".safetensors", ".bin")]
 
 
-def _made_model(settings: Settings, data: Data) -> Path:
+def _made_model(settings: Settings, data: Data | None, words: bool = False) -> Path:
     """The folder is named by its inputs, so it stays in place for every run that was trained on it."""
     if settings.checkpoint == DEMO:
         inputs = settings.named("checkpoint", "pretrain_steps")
@@ -68,21 +73,24 @@ def _made_model(settings: Settings, data: Data) -> Path:
         inputs = settings.named("checkpoint") | {"weights": _weights(Path(settings.checkpoint))}
         if settings.location_tokens and settings.language_layers:
             inputs |= settings.named("language_layers")
-        if settings.location_tokens and settings.vision_layers:
+        if data and settings.location_tokens and settings.vision_layers:
             inputs |= settings.named("vision_layers", "tower_steps", "image_tokens") | {"data": data.fingerprint}
+    if words:
+        inputs |= {"words": digest(task_words())}
     folder = settings.folder / "models" / f"{settings.backbone}-{digest(inputs)[:8]}"
     if not Run(folder).finished:
         with stage(folder, inputs, settings):
-            backbone = _make(settings, data, folder / "checkpoints")
+            backbone = _make(settings, data, words, folder / "checkpoints")
             backbone.model.save_pretrained(folder)
             backbone.processor.save_pretrained(folder)
-        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
     return folder
 
 
-def _make(settings: Settings, data: Data, checkpoints: Path) -> Backbone:
+def _make(settings: Settings, data: Data | None, words: bool, checkpoints: Path) -> Backbone:
     if settings.checkpoint.startswith(RANDOM):
-        return untrained(settings.checkpoint.removeprefix(RANDOM))
+        return untrained(settings.checkpoint.removeprefix(RANDOM), task_words() if words else ())
+    if words:
+        return with_task_words(load_backbone(str(_made_model(settings, data)), settings.image_tokens, FRAME))
     if settings.checkpoint == DEMO:
         backbone = newborn()
         Pretrainer(backbone, settings.pretrain_steps, checkpoints).fit()
@@ -98,6 +106,6 @@ def _make(settings: Settings, data: Data, checkpoints: Path) -> Backbone:
             decoder = backbone.model.get_decoder()
             del decoder.layers[settings.language_layers :]
             backbone.model.config.text_config.num_hidden_layers = len(decoder.layers)
-        if settings.vision_layers:
+        if data and settings.vision_layers:
             teach_tower(backbone, data.train, codes, settings.vision_layers, settings.tower_steps)
     return backbone

@@ -2,27 +2,52 @@
 
 from pathlib import Path
 
-from georeason.data.examples import check_images, fingerprint, read_examples, write_records
-from georeason.demo.intents import generate_intents
+from georeason.data.builder import by_split
+from georeason.data.examples import Example, by_image, write_records
+from georeason.data.labels import Label, LabelledImage
+from georeason.data.notes import Notes
+from georeason.data.nwpu_queries import MASKS, name_objects
+from georeason.data.readers.folders import find_files
+from georeason.demo.intents import generate_intents, intent_labels
 from georeason.errors import InputError
-from georeason.pipeline.data import Data
+from georeason.files import file_digest
+from georeason.pipeline.data import Data, is_nwpu, labelled_nwpu, load_data
 from georeason.pipeline.runs import stage
 from georeason.settings import Settings
 
 
 def prepare_queries(settings: Settings) -> Data:
     """A user's file is read where it lies. No validation split is held out: nothing is chosen by labels."""
-    path = Path(settings.data) if settings.data else settings.folder / "queries" / "examples.jsonl"
-    if not settings.data and settings.generated:
-        sizes = settings.split_sizes
-        with stage(path.parent, {"sizes": sizes}, settings) as run:
+    folder = settings.folder / "queries"
+    path = folder / "examples.jsonl"
+    if is_nwpu(settings):
+        root, images, content = labelled_nwpu(settings, Notes())
+        masks = next(iter(find_files(root, MASKS)), None)
+        with stage(folder, {"content": content, "masks": masks and file_digest(masks)}, settings) as run:
             if not run.finished:
-                write_records(path, generate_intents(path.parent / "images", sizes))
-    elif not settings.data or not path.is_file():
+                write_records(path, name_objects(by_split(images), masks, folder / "images"))
+    elif not settings.data and settings.generated:
+        with stage(folder, {"sizes": settings.split_sizes}, settings) as run:
+            if not run.finished:
+                write_records(path, generate_intents(folder / "images", settings.split_sizes))
+    elif not (path := Path(settings.data)).is_file():
         raise InputError("RemoteZero needs DATA to be an examples file; it may have no boxes. See docs/remotezero.md.")
-    examples = read_examples(path)
-    check_images(examples, path)
-    train, val, test = ([e for e in examples if e.split == split] for split in ("train", "val", "test"))
-    if not train:
+    data = load_data(path)
+    if not data.train:
         raise InputError(f"{path} has no example whose split is train. Add some.")
-    return Data(path, train, val, test, fingerprint(examples))
+    return data
+
+
+def labelled_test_images(settings: Settings, data: Data) -> list[LabelledImage]:
+    """With every label that is known. A label's category is a query for it."""
+    if is_nwpu(settings):
+        return [
+            LabelledImage(image.path, [Label(f"the {label.category}", label.box) for label in image.labels])
+            for image in by_split(labelled_nwpu(settings, Notes())[1])["test"]
+        ]
+    labels = _own_labels if settings.data else lambda group: intent_labels(group[0].image)
+    return [LabelledImage(group[0].image, labels(group)) for group in by_image(e for e in data.test if e.entities)]
+
+
+def _own_labels(group: list[Example]) -> list[Label]:
+    return [Label(e.query, own["box"]) for e in group for own in e.entities if own["role"] == "subject"]

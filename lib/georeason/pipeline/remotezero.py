@@ -2,14 +2,10 @@
 
 import math
 import random
-import shutil
 from collections.abc import Sequence
 from functools import cached_property
 from statistics import fmean
 from typing import Any
-
-from peft import set_peft_model_state_dict
-from safetensors.torch import load_file
 
 from georeason.answers import POINTING_INSTRUCTION
 from georeason.backbones import load_backbone
@@ -18,15 +14,17 @@ from georeason.data.images import open_image
 from georeason.endpoint import Endpoint
 from georeason.errors import InputError
 from georeason.files import digest, write_json
-from georeason.pipeline.data import Data
+from georeason.pipeline.data import Data, is_nwpu
+from georeason.pipeline.ear import taught_model
 from georeason.pipeline.models import describe_model, open_policy
 from georeason.pipeline.runs import Run, run_folder, stage
 from georeason.pipeline.training import fit, schedule_for
 from georeason.rewards import RewardFunction, ear_reward_functions
 from georeason.rewards.verifier import CropReward, Verifier, crop
+from georeason.segmenter import Segmenter
 from georeason.settings import Settings
 from georeason.train.grpo import Groups
-from georeason.train.lora import Snapshot, new_adapter
+from georeason.train.lora import Snapshot, load_weights, new_adapter
 from georeason.train.rl import RLTrainer
 from georeason.verifiers import QUESTION, LocalVerifier, RemoteVerifier
 
@@ -45,7 +43,7 @@ class Learner:
 
     def continue_from(self, run: Run) -> None:
         if run.adapter.exists():
-            set_peft_model_state_dict(self.adapter, load_file(run.adapter / "adapter_model.safetensors"))
+            load_weights(self.adapter, run.adapter)
 
     def verifier(self, number: int) -> Verifier:
         """For the round that starts from the adapter as it is now."""
@@ -56,7 +54,12 @@ class Learner:
 
     def reward(self, verifier: Verifier) -> CropReward:
         own = self.settings.zero_padding, self.settings.zero_penalty, self.settings.zero_free_share
-        return CropReward(verifier, self.policy.box_in_pixels, *own)
+        fits = self._segmenter.fits if self.settings.tight_reward else None
+        return CropReward(verifier, self.policy.answers_in_pixels, *own, fits)
+
+    @cached_property
+    def _segmenter(self) -> Segmenter:
+        return Segmenter(self.settings.segmenter, self.settings.segmenter_side)
 
     @cached_property
     def _first_verifier(self) -> Verifier:
@@ -69,12 +72,19 @@ class Learner:
         return LocalVerifier(self.policy.backbone, self.question, self.base, settings.token_budget)
 
 
+def round_names(runs: Sequence[Run]) -> list[str]:
+    return ["start", *(f"round{number}" for number in range(1, len(runs)))]
+
+
 def starting_model(settings: Settings, data: Data) -> dict[str, Any]:
+    """A backbone that cannot point as it comes starts from EAR's SFT run, which did use labels."""
     if settings.location_tokens:
-        raise InputError(
-            f"{settings.backbone} has not learnt to point, so no sample would earn a reward. "
-            "Choose a backbone that draws boxes as it comes."
-        )
+        if not is_nwpu(settings):
+            raise InputError(
+                f"{settings.backbone} has not learnt to point, so no sample would earn a reward. "
+                "Choose a backbone that draws boxes as it comes."
+            )
+        return taught_model(settings)
     prompt = {
         "instruction": settings.zero_instruction or POINTING_INSTRUCTION,
         "query_prefix": settings.zero_query_prefix,
@@ -91,6 +101,8 @@ def run_rounds(settings: Settings, data: Data) -> list[Run]:
     )
     if not settings.zero_growing:
         del method["zero_rounds"]  # so that more rounds go on from fewer
+    if settings.tight_reward:
+        method |= settings.named("tight_reward", "segmenter", "segmenter_")
     runs, learner = list[Run](), None
     for number in range(settings.zero_rounds + 1):
         inputs = model | {"data": data.fingerprint} | (method | {"previous": runs[-1].key} if runs else {})
@@ -100,8 +112,10 @@ def run_rounds(settings: Settings, data: Data) -> list[Run]:
                 if runs:
                     learner.continue_from(runs[-1])
                     _train(learner, data, run, number)
+                elif "taught" in model:
+                    learner.continue_from(Run(run.folder.with_name(model["taught"])))
+                    learner.adapter.save_pretrained(run.adapter, save_embedding_layers=False)
                 write_records(run.folder / "predictions.jsonl", learner.policy.predict(data.test))
-        shutil.rmtree(run.folder / "checkpoints", ignore_errors=True)
         runs.append(run)
     return runs
 
@@ -118,18 +132,17 @@ def _train(learner: Learner, data: Data, run: Run, number: int) -> None:
             raise InputError(f"zero_labels needs a box in every training example of {data.path}. Turn it off.")
         rewards: list[RewardFunction] = ear_reward_functions()
     else:
-        examples = [example.model_copy(update={"entities": []}) for example in examples]
+        examples = [example.model_copy(update={"entities": [], "mask_rle": None}) for example in examples]
         verifier = learner.verifier(number)
         write_json(run.folder / "drift.json", probe(verifier, probes, number))
         rewards = [learner.reward(verifier)]
     steps = settings.zero_steps or math.ceil(len(examples) / settings.grpo_prompts)
-    rate = settings.zero_learning_rate or settings.grpo_learning_rate
-    own = settings.model_copy(update={"seed": 1000 * settings.seed + number, "grpo_learning_rate": rate})
+    own = settings.model_copy(update={"seed": 1000 * settings.seed + number})
     trainer = RLTrainer(
         learner.policy,
         learner.adapter,
         examples,
-        schedule_for(own, "grpo", steps, settings.grpo_prompts),
+        schedule_for(own, "grpo", steps, settings.grpo_prompts, settings.zero_learning_rate),
         run.folder / "checkpoints",
         explore=Groups(settings.grpo_generations),
         rewards=rewards,

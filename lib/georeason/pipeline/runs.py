@@ -1,5 +1,6 @@
 """A stage's folder: reused when finished, resumed when not, and never overwritten for other inputs."""
 
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from georeason.settings import Settings
 FORMAT = 1
 RECORD, FINISHED = "run.json", "finished"
 LIBRARIES = ("georeason", "torch", "transformers", "trl", "peft", "accelerate")
+_held: set[Path] = set()  # stages ask for those before them again and again; reuse is said once
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,12 @@ def stage(folder: Path, inputs: Mapping[str, Any], settings: Settings) -> Iterat
         raise InputError(f"Another process is writing {folder}. Wait for it, or choose another OUT.") from None
     try:
         run = _claim(Run(folder), inputs, settings)
-        if run.finished:
+        if run.finished and folder not in _held:
             print(f"Reusing {folder}")
+        _held.add(folder)
         yield run
         (folder / FINISHED).touch()
+        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
     finally:
         lock.release()
 
@@ -110,6 +114,10 @@ def _claim(run: Run, inputs: Mapping[str, Any], settings: Settings) -> Run:
 
 def run_folder(settings: Settings, name: str) -> Path:
     """OUT/PROFILE/runs/BACKBONE/STAGE. All seeds share the stages that train nothing."""
-    seed = f"seed{settings.seed}" if settings.seed and name not in ("baseline", "check", "start") else ""
-    parts = [name, settings.ablation if name.startswith(("ear", "round")) else "", settings.variant, seed]
+    seed = (
+        f"seed{settings.seed}"
+        if settings.seed and name not in ("baseline", "check", "start", "rewards", "process")
+        else ""
+    )
+    parts = [name, settings.ablation if name.startswith(("ear", "round", "rewards")) else "", settings.variant, seed]
     return settings.folder / "runs" / settings.backbone / "-".join(filter(None, parts))

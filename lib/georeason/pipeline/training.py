@@ -6,8 +6,9 @@ from georeason.settings import Settings
 from georeason.train.loop import Schedule, TreeTrainer
 
 
-def schedule_for(settings: Settings, prefix: str, steps: int, batch_size: int) -> Schedule:
+def schedule_for(settings: Settings, prefix: str, steps: int, batch_size: int, rate: float | None = None) -> Schedule:
     own = {name: getattr(settings, f"{prefix}_{name}") for name in ("learning_rate", "warmup", "validations")}
+    own["learning_rate"] = rate or own["learning_rate"]
     return Schedule(
         steps, batch_size, **own, **settings.named("optimizer", "weight_decay", "seed", "activation_checkpointing")
     )

@@ -61,7 +61,7 @@ def write_table1(facts: pd.DataFrame, folder: Path, origin: str) -> str:
     """Write `table1` in long form and `table1_reported`, and return the latter as text."""
     ours, paper = table1(facts), pd.read_csv(Path(__file__).with_name("reported_data.csv"), comment="#", index_col=0)
     long = ours.melt("part", var_name="metric").rename(columns={"part": "variant"})
-    counts = long_form(long.assign(n=len(facts)).to_dict("records"), "multi_entity")
+    counts = long_form(long.assign(n=len(facts), task="multi_entity").to_dict("records"))
     write_table(counts, folder, "table1", f"Table 1: the data set, in counts. {origin}.")
     beside = ours.join(paper.astype("Int64").add_prefix("reported_"), on="part")
     return write_table(beside, folder, "table1_reported", f"Table 1, beside the counts reported for ME-RSRG. {origin}.")

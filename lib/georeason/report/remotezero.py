@@ -1,7 +1,7 @@
 """RemoteZero's tables and figure: accuracy by round, paired differences, and the verifier's drift."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,19 +10,19 @@ from matplotlib.figure import Figure
 from georeason.data.examples import Example
 from georeason.files import read_json
 from georeason.metrics import Estimate, difference, grounding_tally, measure
-from georeason.pipeline.runs import Run, run_folder
+from georeason.pipeline.remotezero import round_names
+from georeason.pipeline.runs import Run
 from georeason.report.figures import panel_grid
 from georeason.report.results import alike
 from georeason.settings import Settings
-from georeason.table_files import long_form, write_table
+from georeason.table_files import estimate_table, long_form, write_table
 
 TASK = "grounding"
 # What an ablation may change, and what follows from that.
-ABLATED = ("zero_evolve", "zero_growing", "zero_labels", "zero_padding", "zero_penalty", "zero_rounds", "previous")
-
-
-def round_names(runs: Sequence[Run]) -> list[str]:
-    return ["start", *(f"round{number}" for number in range(1, len(runs)))]
+ABLATED = (
+    *("zero_evolve", "zero_growing", "zero_labels", "zero_padding", "zero_penalty", "zero_rounds", "previous"),
+    *("tight_reward", "segmenter", "segmenter_", "verifier", "verifier_"),
+)
 
 
 def by_round(runs: Sequence[Run], test: Sequence[Example]) -> pd.DataFrame:
@@ -32,18 +32,35 @@ def by_round(runs: Sequence[Run], test: Sequence[Example]) -> pd.DataFrame:
 
 def gains(settings: Settings, runs: Sequence[Run], test: Sequence[Example]) -> pd.DataFrame:
     """The last round against the start; and an ablation's against the standard run's, if that has finished."""
-    last = round_names(runs)[-1]
+    last, ours = round_names(runs)[-1], runs[-1].predictions()
     others = {"start": runs[0]}
-    standard = Run(run_folder(settings.model_copy(update={"ablation": ""}), last))
-    if settings.ablation and standard.finished and alike(standard, runs[-1], *ABLATED):
+    if settings.ablation and (standard := _siblings(runs).get("standard")):
         others["standard"] = standard
-    ours = runs[-1].predictions()
     return _long_form(
         {
             f"{last}_minus_{name}": difference(test, ours, run.predictions(), grounding_tally)
             for name, run in others.items()
         }
     )
+
+
+def ablations(runs: Sequence[Run], test: Sequence[Example]) -> pd.DataFrame:
+    """The last round of every finished ablation and variant, and its paired difference from the standard run."""
+    answers = {name: run.predictions() for name, run in _siblings(runs).items()}
+    scores = {name: measure(test, own, grounding_tally) for name, own in answers.items()}
+    for name in sorted(answers.keys() - {"standard"}) if "standard" in answers else ():
+        scores[f"{name}_minus_standard"] = difference(test, answers[name], answers["standard"], grounding_tally)
+    return _long_form(scores)
+
+
+def _siblings(runs: Sequence[Run]) -> dict[str, Run]:
+    """Last rounds that differ from this one only in what an ablation may change."""
+    found, last = {}, round_names(runs)[-1]
+    for run in map(Run, sorted(runs[-1].folder.parent.glob(f"{last}*/"))):
+        if run.finished and run.folder.name.split("-")[0] == last and alike(run, runs[-1], *ABLATED):
+            own = run.record["settings"]
+            found["-".join(filter(None, (own["ablation"], own["variant"]))) or "standard"] = run
+    return found
 
 
 def drift(runs: Sequence[Run]) -> pd.DataFrame:
@@ -58,14 +75,22 @@ def drift(runs: Sequence[Run]) -> pd.DataFrame:
             "change_from_round1": np.abs(confidences - probes["round1"]["confidences"]).mean(),
             "verdict_mass": probe["verdict_mass"],
         }
-        rows += [{"variant": name, "metric": k, "value": 100 * v, "n": len(confidences)} for k, v in values.items()]
-    return long_form(rows, TASK)
+        rows += [
+            {"variant": name, "task": TASK, "metric": k, "value": 100 * v, "n": len(confidences)}
+            for k, v in values.items()
+        ]
+    return long_form(rows)
 
 
 def write_round_tables(settings: Settings, runs: Sequence[Run], test: Sequence[Example], origin: str) -> dict[str, str]:
     tables = {
         "remotezero": (by_round(runs, test), "RemoteZero by round, in percent, with 95% intervals"),
         "remotezero_gains": (gains(settings, runs, test), "Paired differences, in points"),
+        "remotezero_ablations": (ablations(runs, test), "The last round of each finished ablation, in percent"),
+        "remotezero_reported": (
+            pd.read_csv(Path(__file__).with_name("reported_remotezero.csv"), comment="#"),
+            "Reported by the RemoteZero paper for Qwen3-VL-8B, and not measured here",
+        ),
         "remotezero_drift": (drift(runs), "Each round's verifier on the same random crops, in percent"),
     }
     folder = settings.folder / "tables"
@@ -89,5 +114,4 @@ def draw_rounds(runs: Sequence[Run], test: Sequence[Example], title: str) -> Fig
 
 
 def _long_form(scores: dict[str, dict[str, Estimate]]) -> pd.DataFrame:
-    rows = ({"variant": name, "metric": k} | asdict(v) for name, own in scores.items() for k, v in own.items())
-    return long_form(rows, TASK)
+    return estimate_table({(name, TASK): own for name, own in scores.items()})

@@ -1,6 +1,6 @@
 """The paper's Tables 2 to 4 and their companions, from finished runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from statistics import stdev
@@ -15,7 +15,7 @@ from georeason.pipeline.ear import STAGES
 from georeason.pipeline.runs import Run
 from georeason.report.results import ABLATIONS, Results, across_seeds
 from georeason.settings import ABLATION_TABLES, RANDOM, Settings
-from georeason.table_files import long_form, write_table
+from georeason.table_files import estimate_table, write_table
 
 METRICS = ("sub", "obj", "mean")
 Scores = dict[str, dict[str, dict[str, Estimate | None]]]  # by backbone, variant and metric
@@ -112,6 +112,12 @@ def provenance(settings: Settings, models: Sequence[str]) -> str:
     return f"Profile {settings.profile}, model {', '.join(models)}{stand_ins}, data {data}, seed {settings.seed}{named}"
 
 
+def table_writer(settings: Settings) -> Callable[[pd.DataFrame, str, str], None]:
+    """A function of a table, its name and its title, which writes it with its provenance and prints it."""
+    origin, folder = provenance(settings, [settings.backbone]), settings.folder / "tables"
+    return lambda table, name, title: print(write_table(table, folder, name, f"{title}. {origin}."))
+
+
 def write_tables(settings: Settings, results: Results, data: Data) -> dict[str, str]:
     """Write each table that has anything finished, and return them as text."""
     test, beside = data.test, "beside the figures reported by the EAR paper on ME-RSRG, which are not measured here"
@@ -146,11 +152,10 @@ def _name_in_paper(runs: dict[str, Run]) -> str:
 
 def _long_form(scores: Scores) -> pd.DataFrame:
     """With several backbones, a variant's name ends in its backbone's."""
-    rows = [
-        {"variant": variant if len(scores) == 1 else f"{variant}/{backbone}", "metric": metric}
-        | (asdict(estimate) if estimate else {})
-        for backbone, variants in scores.items()
-        for variant, metrics in variants.items()
-        for metric, estimate in metrics.items()
-    ]
-    return long_form(rows, "multi_entity")
+    return estimate_table(
+        {
+            (variant if len(scores) == 1 else f"{variant}/{backbone}", "multi_entity"): metrics
+            for backbone, variants in scores.items()
+            for variant, metrics in variants.items()
+        }
+    )

@@ -2,6 +2,8 @@
 
 Where the paper is silent: confidence is P(yes) / (P(yes) + P(no)); the penalty is linear above a
 share of the image; and the reward is clamped at 0, and is 0 without a valid box.
+
+Beyond the paper: the tight reward also weighs how well the box fits one whole object.
 """
 
 import math
@@ -13,7 +15,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from georeason.answers import boxes_of, parse_answer
+from georeason.answers import Entity, boxes_of, parse_answer
 from georeason.boxes import Box, area, intersection, is_valid
 from georeason.data.images import open_image
 from georeason.rewards.functions import completion_text
@@ -56,14 +58,26 @@ def area_penalty(box: Box, size: tuple[int, int], strength: float, free_share: f
 
 
 @dataclass(frozen=True)
+class Parts:
+    confidence: float
+    penalty: float
+    fit: float | None = None  # None in the paper's reward
+
+    @property
+    def total(self) -> float:
+        return max(0.0, self.confidence * (1.0 if self.fit is None else self.fit) - self.penalty)
+
+
+@dataclass(frozen=True)
 class CropReward:
     """A reward function with TRL's signature. It reads the columns `image`, a path, and `query`, and no label."""
 
     verifier: Verifier
-    in_pixels: Callable[[Box, Path], Box]  # from the policy's frame
+    in_pixels: Callable[[Sequence[list[Entity]], Sequence[Path]], list[list[Entity]]]  # from the policy's frame
     padding: float = 0.15
     penalty: float = 1.0
     free_share: float = 0.25
+    fits: Callable[[Image.Image, Sequence[Box]], list[float]] | None = None  # makes it the tight reward
 
     def __call__(
         self,
@@ -73,33 +87,37 @@ class CropReward:
         log_metric: Callable[[str, float], None] = lambda *_: None,
         **_: Any,
     ) -> list[float]:
-        said = (boxes_of(parse_answer(completion_text(text)).entities, "subject") for text in completions)
-        boxes = [self.in_pixels(own[0], path) if own else None for own, path in zip(said, image, strict=True)]
-        return self.of_boxes(boxes, image, query, log_metric)
+        answers = self.in_pixels([parse_answer(completion_text(text)).entities for text in completions], image)
+        boxes = [next(iter(boxes_of(answer, "subject")), None) for answer in answers]
+        return [parts.total for parts in self.parts(boxes, image, query, log_metric)]
 
-    def of_boxes(
+    def parts(
         self,
         boxes: Sequence[Box | None],
         paths: Sequence[Path],
         queries: Sequence[str],
         log_metric: Callable[[str, float], None] = lambda *_: None,
-    ) -> list[float]:
-        """The rewards of boxes in pixels. All crops go to the verifier together, and equal ones once."""
-        crops: dict[tuple[Path, str, Window | None], Image.Image] = {}
-        keys, penalties, opened = [], [], {}
-        for box, path, text in zip(boxes, paths, queries, strict=True):
-            if path not in opened:
-                opened = {path: open_image(path)}  # a group's samples come together
-            size = opened[path].size
-            keys.append(key := (path, text, box and window(box, size, self.padding)))
-            penalties.append(area_penalty(box, size, self.penalty, self.free_share) if box else 0.0)
-            if key[2] and key not in crops:
-                crops[key] = crop(opened[path], key[2])
-        if not crops:
-            return [0.0] * len(keys)
-        verdicts = dict(zip(crops, self.verifier(list(crops.values()), [key[1] for key in crops]), strict=True))
-        log_metric("verdict_mass", fmean(map(sum, verdicts.values())))
-        return [
-            max(0.0, verdicts[key].confidence - penalty) if key in verdicts else 0.0
-            for key, penalty in zip(keys, penalties, strict=True)
-        ]
+    ) -> list[Parts]:
+        """For boxes in pixels. All crops go to the verifier together, and equal ones once."""
+        rows: dict[Path, dict[int, Box]] = {}
+        for row, (box, path) in enumerate(zip(boxes, paths, strict=True)):
+            if box:
+                rows.setdefault(path, {})[row] = box
+        crops: dict[tuple[Path, str, Window], Image.Image] = {}
+        found = {}
+        for path, own in rows.items():
+            image = open_image(path)
+            windows = {row: part for row, box in own.items() if (part := window(box, image.size, self.padding))}
+            distinct = list(dict.fromkeys(own[row] for row in windows))
+            fits = dict(zip(distinct, self.fits(image, distinct), strict=True)) if self.fits and distinct else {}
+            for row, part in windows.items():
+                if (key := (path, queries[row], part)) not in crops:
+                    crops[key] = crop(image, part)
+                found[row] = key, area_penalty(own[row], image.size, self.penalty, self.free_share), fits.get(own[row])
+        parts = [Parts(0.0, 0.0)] * len(boxes)
+        if crops:
+            verdicts = dict(zip(crops, self.verifier(list(crops.values()), [key[1] for key in crops]), strict=True))
+            log_metric("verdict_mass", fmean(map(sum, verdicts.values())))
+            for row, (key, penalty, fit) in found.items():
+                parts[row] = Parts(verdicts[key].confidence, penalty, fit)
+        return parts

@@ -65,8 +65,10 @@ class TreeTrainer(Trainer):
     def __init__(self, *, schedule: Schedule, validate: Validate | None, **kwargs: Any) -> None:
         kwargs["args"]._n_gpu = min(kwargs["args"].n_gpu, 1)  # else Trainer multiplies the batch by the GPUs it sees
         if schedule.optimizer == "muon":
-            matrices = [weight for weight in kwargs["model"].parameters() if weight.requires_grad]
-            kwargs["optimizers"] = MuonAdamW(matrices, [], schedule.learning_rate, 0.0), None
+            trained = [weight for weight in kwargs["model"].parameters() if weight.requires_grad]
+            head = [weight for weight in trained if len(weight) == 1]  # one output has nothing to orthogonalise
+            matrices, rate = [weight for weight in trained if len(weight) > 1], schedule.learning_rate
+            kwargs["optimizers"] = MuonAdamW(matrices, head, rate, rate / 10), None
         super().__init__(**kwargs)
         self.validate, self.measured = validate, defaultdict[str, list[float]](list)
         self.remove_callback(PrinterCallback)
@@ -82,8 +84,9 @@ class TreeTrainer(Trainer):
         set_seed(self.args.seed)
         folder = Path(self.args.output_dir)
         last = max((marker.parent for marker in folder.glob(f"*/{COMPLETE}")), key=_step_of, default=None)
-        if last and _step_of(last) == self.args.max_steps:
-            self.state = TrainerState.load_from_json(str(last / "trainer_state.json"))
+        stored = TrainerState.load_from_json(str(last / "trainer_state.json")) if last else None
+        if stored and stored.global_step == stored.max_steps:
+            self.state = stored
         else:
             self.train(resume_from_checkpoint=last and str(last))
         self._load_from_checkpoint(str(folder / f"checkpoint-{_best_step(self.state)}"))
@@ -172,4 +175,5 @@ class _Report(TrainerCallback):
         elif "loss" in logs:
             name = "reward" if "reward" in logs else "loss"
             recent = [entry[name] for entry in state.log_history[-20:] if name in entry]
+            self.progress.total = state.max_steps
             self.progress.show(state.global_step, f"{name} {sum(recent) / len(recent):.3f}")

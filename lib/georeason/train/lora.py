@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model, set_peft_model_state_dict
+from safetensors.torch import load_file
+from torch import nn
 
 from georeason.backbones import Backbone
 
@@ -20,11 +22,26 @@ def load_adapter(backbone: Backbone, folder: Path) -> PeftModel:
     return PeftModel.from_pretrained(backbone.model, str(folder), is_trainable=True)
 
 
-class Snapshot:
-    """An adapter's weights as they are now. Calling it gives a block in which the model has them again."""
+def load_weights(adapter: PeftModel, folder: Path) -> None:
+    """Give an adapter those of a stored one of its shape."""
+    set_peft_model_state_dict(adapter, load_file(folder / "adapter_model.safetensors"))
 
-    def __init__(self, adapter: PeftModel) -> None:
+
+def without_dropout(adapter: PeftModel) -> None:
+    """A shared prefix cannot have a mask for each sample."""
+    for module in adapter.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
+
+
+class Snapshot:
+    """An adapter's weights as they are now, or as `folder` has them. Calling it gives a block in which the model has them."""
+
+    def __init__(self, adapter: PeftModel, folder: Path | None = None) -> None:
         self.frozen = {weight: weight.detach().clone() for weight in adapter.parameters() if weight.requires_grad}
+        if folder:
+            with self():
+                load_weights(adapter, folder)
 
     @contextmanager
     def __call__(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from peft import PeftModel
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import TrainingArguments
 
 from georeason.answers import parse_answer
@@ -19,7 +19,7 @@ from georeason.policy import Policy
 from georeason.rewards.functions import RewardFunction, call_rewards
 from georeason.train.grpo import group_advantages, kl_divergence, token_losses
 from georeason.train.loop import Batch, Schedule, TreeTrainer, Validate, collate
-from georeason.train.lora import Snapshot
+from georeason.train.lora import Snapshot, without_dropout
 
 # From the end of each question, with a seed each, to that question's root-to-leaf paths.
 Explore = Callable[[Backbone, Sequence[Node], Sampling, Sequence[Hashable]], list[list[Rollout]]]
@@ -53,15 +53,13 @@ class RLTrainer(TreeTrainer):
             validate=validate,
             model=adapter,
             args=TrainingArguments(**schedule.arguments(folder)),
-            train_dataset=[example.model_copy(update={"think": None}) for example in examples],
+            train_dataset=[e if e.think is None else e.model_copy(update={"think": None}) for e in examples],
             data_collator=collate,
         )
         self.policy, self.explore, self.rewards, self.advantages = policy, explore, rewards, advantages
         self.sampling, self.beta, self.silent_steps = Sampling(policy.max_new_tokens, temperature), beta, 0
         self.reference = Snapshot(adapter)
-        for module in adapter.modules():
-            if isinstance(module, nn.Dropout):
-                module.p = 0.0  # a shared prefix cannot have a mask for each sample
+        without_dropout(adapter)
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
         """The mean over paths of each path's token mean."""
@@ -101,7 +99,8 @@ class RLTrainer(TreeTrainer):
             fields = dict(example) | {"entities": entities, "prompts": [{"role": "user", "content": example.query}]}
             for path in group:
                 reply = [{"role": "assistant", "content": self.policy.completion(path)}]
-                rows.append(fields | {"completions": reply, "completion_ids": path.tokens})
+                own = {"completions": reply, "completion_ids": path.tokens}
+                rows.append({"records": example, "rollouts": path} | fields | own)
         columns = {name: [row.get(name) for row in rows] for name in set[str]().union(*rows)}
         parts = call_rewards(
             self.rewards,
@@ -121,8 +120,9 @@ class RLTrainer(TreeTrainer):
             "reward": torch.cat(list(totals)).mean().item(),
             "equal_groups": fmean(bool(rewards.min() == rewards.max()) for rewards in totals),
             "entities_per_answer": fmean(len(answer.entities) for answer in answers),
-            "parse_rate": fmean(answer.parsed for answer in answers),
+            "parse_rate": fmean(map(self.policy.parses, texts)),
             "completion_length": fmean(len(path.nodes) for path in paths),
+            "sampled_tokens": sum(path.sampled for path in paths),
             "truncated": fmean(not path.finished for path in paths),
             "entropy": fmean(fmean(path.entropies) for path in paths),
         }

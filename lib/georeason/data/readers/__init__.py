@@ -9,6 +9,7 @@ from georeason.data.notes import Notes
 from georeason.data.readers.box_lines import read_dota, read_yolo
 from georeason.data.readers.box_table import read_csv
 from georeason.data.readers.coco import read_coco
+from georeason.data.readers.masked import read_earthreason, read_rrsis_d
 from georeason.data.readers.nwpu import read_nwpu
 from georeason.data.readers.rsvg import read_dior_rsvg, read_opt_rsvg, read_rsvg_hr
 from georeason.data.readers.voc import read_voc
@@ -26,4 +27,9 @@ GROUNDING: dict[str, Callable[[Path, Notes], list[Example]]] = {
     "rsvg-hr": read_rsvg_hr,
     "dior-rsvg": read_dior_rsvg,
     "opt-rsvg": read_opt_rsvg,
+}
+# Sets for other tasks than EAR's.
+TASKS: dict[str, Callable[[Path, Notes], list[Example]]] = {
+    "earthreason": read_earthreason,
+    "rrsis-d": read_rrsis_d,
 }

@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from georeason.data.labels import LabelledImage
 from georeason.data.notes import Notes
-from georeason.data.readers.folders import Entry, Images, label_files, labelled
-from georeason.errors import InputError, explain
-from georeason.files import read_text
+from georeason.data.readers.folders import Entry, Images, label_files, labelled, read_as
+from georeason.errors import InputError
 
 
 class _Image(BaseModel):
@@ -40,10 +39,7 @@ def read_coco(path: Path, notes: Notes) -> list[LabelledImage]:
 
 
 def _read_file(file: Path, images: Images, notes: Notes) -> list[LabelledImage]:
-    try:
-        coco = _Instances.model_validate_json(read_text(file))
-    except ValidationError as error:
-        raise InputError(f"{file} is not a COCO instances file ({explain(error)}). Give the path of one.") from None
+    coco = read_as(_Instances, file, "a COCO instances file")
     names = {category.id: category.name for category in coco.categories}
     entries: dict[int | str, list[Entry]] = {image.id: [] for image in coco.images}
     if len(entries) < len(coco.images):

@@ -5,14 +5,18 @@ import unicodedata
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from georeason.boxes import Box
 from georeason.data.images import image_size
 from georeason.data.labels import Label, LabelledImage, plain_category
 from georeason.data.notes import Notes
-from georeason.errors import InputError
+from georeason.errors import InputError, explain
+from georeason.files import read_text
 
+T = TypeVar("T")
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp")
 LABEL_FOLDERS = ("annotations", "labels", "labeltxt")
 
@@ -50,6 +54,14 @@ def label_files(path: Path, suffix: str, where: str = "Check the path and the fo
     if files := find_files(path, suffix):
         return files
     raise InputError(f"{path} {f'holds no {suffix} file' if path.exists() else 'does not exist'}. {where}")
+
+
+def read_as(kind: type[T], file: Path, name: str) -> T:
+    """A JSON file's contents, checked against `kind`."""
+    try:
+        return TypeAdapter(kind).validate_json(read_text(file))
+    except ValidationError as error:
+        raise InputError(f"{file} is not {name} ({explain(error)}). Give the path of one.") from None
 
 
 class Images:

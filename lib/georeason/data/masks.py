@@ -1,0 +1,59 @@
+"""Masks, stored as COCO's compressed run-length encoding."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pycocotools import mask as coco
+from pydantic import PositiveInt
+from typing_extensions import TypedDict
+
+from georeason.boxes import Box
+
+
+class Rle(TypedDict):
+    size: tuple[PositiveInt, PositiveInt]  # height, width
+    counts: str
+
+
+def encode(mask: np.ndarray) -> Rle:
+    counts = coco.encode(np.asfortranarray(mask, dtype=np.uint8))["counts"]
+    return {"size": (mask.shape[0], mask.shape[1]), "counts": counts.decode()}
+
+
+def decode(rle: Rle) -> np.ndarray:
+    return coco.decode({**rle}).astype(bool)
+
+
+def fits(rle: Rle, size: tuple[int, int]) -> bool:
+    """Whether it decodes to a mask for an image of this width and height."""
+    try:
+        return rle["size"] == size[::-1] and decode(rle).shape == size[::-1]
+    except ValueError:
+        return False
+
+
+def from_coco(segmentation: Any, size: tuple[int, int]) -> np.ndarray:
+    """The union of a `segmentation` field's polygons or run lengths, for an image of this width and height."""
+    parts: Sequence[Any] = [segmentation] if isinstance(segmentation, dict) else segmentation
+    mask = np.zeros(size[::-1], dtype=bool)
+    for part in parts:
+        if isinstance(part, dict):
+            if tuple(part["size"]) != mask.shape:
+                raise ValueError(f"its mask is {part['size'][1]} x {part['size'][0]}, and its image {size}")
+            mask |= decode(part if isinstance(part["counts"], str) else coco.frPyObjects(part, *mask.shape))
+        elif len(part) >= 6:  # fewer points have no area, and four numbers would be read as a box
+            mask |= decode(coco.frPyObjects([part], *mask.shape)[0])
+    return mask
+
+
+def extent(mask: np.ndarray) -> Box | None:
+    """The smallest box that holds every pixel of the mask."""
+    [xs], [ys] = mask.any(0).nonzero(), mask.any(1).nonzero()
+    return (int(xs[0]), int(ys[0]), int(xs[-1]) + 1, int(ys[-1]) + 1) if len(xs) else None
+
+
+def shared_and_joint(a: Rle, b: Rle) -> tuple[int, int]:
+    """The pixels of the intersection, and of the union."""
+    first, second = decode(a), decode(b)
+    return int((first & second).sum()), int((first | second).sum())

@@ -1,0 +1,133 @@
+"""EarthReason and RRSIS-D: queries answered by a mask, whose extent is the box. Their splits are official."""
+
+import pickle
+from pathlib import Path
+from typing import Any, NoReturn, get_args
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from georeason.data.examples import Example
+from georeason.data.images import image_size
+from georeason.data.masks import encode, extent, from_coco
+from georeason.data.notes import Notes
+from georeason.data.readers.folders import IMAGE_SUFFIXES, Images, find_files, folded, label_files, read_as
+from georeason.data.splits import Split
+from georeason.errors import InputError, explain
+from georeason.progress import track
+
+WHERE = {
+    "earthreason": "Get EarthReason from https://huggingface.co/datasets/earth-insights/EarthReason, and give the "
+    "folder that holds train, val and test, each with the folders images, labels and QAs.",
+    "rrsis-d": "Get RRSIS-D from https://github.com/Lsan2401/RMSIN, and put refs(unc).p, instances.json and the "
+    "images in one folder.",
+}
+
+
+class _Questions(BaseModel):
+    questions: list[str]
+    answer: list[str] | str
+
+
+class _Sentence(BaseModel):
+    raw: str = ""
+    sent: str = ""
+
+
+class _Ref(BaseModel):
+    ref_id: int
+    ann_id: int
+    image_id: int
+    split: Split
+    sentences: list[_Sentence]
+
+
+class _Image(BaseModel):
+    id: int
+    file_name: str
+
+
+class _Annotation(BaseModel):
+    id: int
+    segmentation: list[Any] | dict[str, Any]
+
+
+class _Instances(BaseModel):
+    images: list[_Image]
+    annotations: list[_Annotation]
+
+
+class _PlainData(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}, and only lists, numbers and text are loaded")
+
+
+def read_earthreason(path: Path, notes: Notes) -> list[Example]:
+    """Training uses every question of an image, and evaluation the first."""
+    pictures = {_place(file): file for file in find_files(path, *IMAGE_SUFFIXES)}
+    files = [file for file in label_files(path, ".json", WHERE["earthreason"]) if _place(file)[1] == "qas"]
+    if not files:
+        raise InputError(f"{path} has no folder QAs. {WHERE['earthreason']}")
+    examples = []
+    for file in track(files, "Reading masks"):
+        split, _, stem = _place(file)
+        image, label = (pictures.get((split, folder, stem)) for folder in ("images", "labels"))
+        if not image or not label or split not in get_args(Split):
+            raise InputError(f"{file} lacks its image, its label or its split's folder. {WHERE['earthreason']}")
+        asked = read_as(_Questions, file, "an EarthReason QA file")
+        if not asked.answer:
+            notes.drop("the image has no target", str(file))
+            continue
+        with Image.open(label) as opened:
+            mask = np.asarray(opened.convert("L")) > 0
+        if mask.shape[::-1] != image_size(image):
+            raise InputError(f"{label} and {image} differ in size. Restore them as they are distributed.")
+        questions = asked.questions if split == "train" else asked.questions[:1]
+        examples += _examples(f"earthreason-{split}-{file.stem}", image, split, questions, mask, str(file), notes)
+    return examples
+
+
+def read_rrsis_d(path: Path, notes: Notes) -> list[Example]:
+    named = {folded(file.name): file for file in find_files(path, ".p", ".json")}
+    if missing := [name for name in ("refs(unc).p", "instances.json") if name not in named]:
+        raise InputError(f"{path} does not hold {missing[0]}. {WHERE['rrsis-d']}")
+    file, instances = named["refs(unc).p"], read_as(_Instances, named["instances.json"], "a COCO instances file")
+    try:
+        with file.open("rb") as stream:
+            refs = TypeAdapter(list[_Ref]).validate_python(_PlainData(stream, encoding="latin1").load())
+    except (pickle.UnpicklingError, EOFError, ValueError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else error
+        raise InputError(f"{file} is not a list of references: {cause}. {WHERE['rrsis-d']}") from None
+    names = {image.id: image.file_name for image in instances.images}
+    shapes = {annotation.id: annotation.segmentation for annotation in instances.annotations}
+    images, examples = Images(path), []
+    for ref in track(refs, "Reading masks"):
+        place = f"{file}, reference {ref.ref_id}"
+        if ref.image_id not in names or ref.ann_id not in shapes:
+            raise InputError(f"{place}: instances.json lacks its image or its mask. {WHERE['rrsis-d']}")
+        image = images.find(names[ref.image_id], file, place)
+        try:
+            mask = from_coco(shapes[ref.ann_id], image_size(image))
+        except (KeyError, TypeError, ValueError) as error:
+            notes.drop("the mask is malformed, or not of its image's size", f"{place}: {error}")
+            continue
+        sentences = [sentence.raw or sentence.sent for sentence in ref.sentences]
+        examples += _examples(f"rrsis-d-{ref.ref_id}", image, ref.split, sentences, mask, place, notes)
+    return examples
+
+
+def _place(file: Path) -> tuple[Any, str, str]:
+    return folded(file.absolute().parent.parent.name), folded(file.parent.name), folded(file.stem)
+
+
+def _examples(
+    name: str, image: Path, split: Split, queries: list[str], mask: np.ndarray, place: str, notes: Notes
+) -> list[Example]:
+    box, texts = extent(mask), [" ".join(query.split()) for query in queries if query.strip()]
+    if not box or not texts:
+        notes.drop("the mask is empty" if texts else "there is no expression", place)
+        return []
+    shared: dict[str, Any] = {"image": image, "task": "grounding", "split": split, "official_split": True}
+    shared |= {"entities": [{"role": "subject", "box": box}], "mask_rle": encode(mask)}
+    return [Example(id=f"{name}-{number}", query=text, **shared) for number, text in enumerate(texts)]

@@ -1,0 +1,133 @@
+"""GeoPRM's stage and those of the models that it is compared with: training, and verdicts on held-out traces."""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from datasets import Dataset, concatenate_datasets
+from safetensors.torch import load_file, save_file
+
+from georeason.data.examples import by_image
+from georeason.engine import Sampling, grow
+from georeason.errors import InputError
+from georeason.files import write_json
+from georeason.pipeline.models import load_policy
+from georeason.pipeline.process import SOURCES, process_data, run_process_data
+from georeason.pipeline.runs import Run, run_folder, stage
+from georeason.pipeline.shards import batches
+from georeason.pipeline.solver import Workshop, run_solver_sft
+from georeason.pipeline.training import fit, schedule_for
+from georeason.prm import HEAD, GeoPRM, new_head
+from georeason.progress import track
+from georeason.solver import Solver
+from georeason.tasks.injection import KINDS
+from georeason.tasks.outcomes import is_correct
+from georeason.tasks.problems import Problem
+from georeason.train.lora import Snapshot
+from georeason.train.prm import PRMTrainer
+from georeason.train.process_data import injected
+
+GEOPRM, SHUFFLED, OUTCOME_ONLY = "geoprm", "shuffled_images", "outcome_only"
+# The process-data ablation. An `_equal` variant has as many samples as the smaller source.
+DATA_VARIANTS = ("trees", "injection", "both_equal", "trees_equal", "injection_equal")
+OWN_SAMPLES = 2
+
+
+def run_prm(shop: Workshop, variant: str = GEOPRM) -> Run:
+    """The SFT model of seed 0, with a head. All seeds share it."""
+    settings = shop.settings.model_copy(update={"seed": 0})
+    sft, process = run_solver_sft(shop, seed=0), run_process_data(shop)
+    data = {source: process_data(process, source) for source in SOURCES}
+    if variant.endswith("_equal") and variant.removesuffix("_equal") == min(data, key=lambda s: _size(data[s])):
+        variant = variant.removesuffix("_equal")  # the very same samples
+    inputs = shop.model | settings.named("prm_", "optimizer", "weight_decay") | {"process": process.key}
+    name = "prm" if variant == GEOPRM else f"prm_{variant}"
+    with stage(run_folder(settings, name), inputs | {"variant": variant}, settings) as run:
+        if not run.finished:
+            rows, problems = _chosen(data, variant), shop.data.train
+            if not len(rows):
+                raise InputError(
+                    f"{process.folder} has no samples for {name}. Injection needs traces with boxes, and trees need a "
+                    "policy that is sometimes right: train SFT for longer, or set solver_ablations=false."
+                )
+            by_id = {p.id: p for p in (_with_other_images(problems) if variant == SHUFFLED else problems)}
+            steps = math.ceil(settings.prm_epochs * math.ceil(len(rows) / settings.prm_batch))
+            rate = settings.prm_learning_rate or settings.sft_learning_rate
+            schedule = schedule_for(settings, "sft", steps, settings.prm_batch, rate)
+            folder = run.folder / "checkpoints"
+            trainer = PRMTrainer(shop.solver, shop.adapter(sft), rows, by_id, schedule, folder, variant == OUTCOME_ONLY)
+            fit(run, trainer)
+            save_file(trainer.head.state_dict(), run.folder / HEAD)
+            write_json(run.folder / "data.json", {"samples": _size(rows), "images": len(rows)})
+            prm = open_prm(shop, run, sft)
+            write_json(run.folder / "verdicts.json", verdicts(prm, shop.data.test, shop.data.classes))
+    return run
+
+
+def open_prm(shop: Workshop, run: Run, policy: Run) -> GeoPRM:
+    """Leave `policy`'s adapter on the base weights, and hold the reward model's beside it."""
+    frozen = Snapshot(shop.adapter(policy), run.adapter)
+    return GeoPRM(shop.solver, _head(shop.solver, run), frozen)
+
+
+def load_prm(run: Run) -> GeoPRM:
+    """With base weights of its own, so that it can guide any generator."""
+    if not (run.folder / HEAD).is_file():
+        raise InputError(f"{run.folder} is not a finished GeoPRM run. Give a folder such as runs/BACKBONE/prm.")
+    solver = load_policy(run.folder)
+    assert isinstance(solver, Solver)
+    return GeoPRM(solver, _head(solver, run))
+
+
+def verdicts(prm: GeoPRM, problems: Sequence[Problem], classes: Sequence[str]) -> list[dict[str, Any]]:
+    """Step confidences for true traces, for corrupted ones, and for samples of the policy that is on the model."""
+    solver, rows = prm.solver, []
+    for batch in track(batches(problems, solver.questions_at_once(len(KINDS) + OWN_SAMPLES)), "Judging test traces"):
+        starts, found = solver.ask(batch), []
+        for problem, start in zip(batch, starts, strict=True):
+            for tokens, error, kind in injected(solver, problem, start, classes, len(KINDS)):
+                step = sum(end < error for end in solver.step_ends(tokens))
+                found.append((problem, start.extend(tokens), {"kind": kind, "error_step": step}))
+        owners = [(problem, start, n) for problem, start in zip(batch, starts, strict=True) for n in range(OWN_SAMPLES)]
+        seeds = [("verdicts", problem.id, number) for problem, _, number in owners]
+        samples = grow(solver.backbone, [start for _, start, _ in owners], Sampling(solver.max_new_tokens), seeds)
+        for (problem, *_), sample in zip(owners, samples, strict=True):
+            right = is_correct(problem.task, solver.outcomes(problem, [sample])[0])
+            found.append((problem, sample, {"kind": "own_right" if right else "own_wrong"}))
+        confidences = prm.steps([problem for problem, *_ in found], [trace for _, trace, _ in found])
+        rows += [{"id": p.id, "steps": own} | facts for (p, _, facts), own in zip(found, confidences, strict=True)]
+    return rows
+
+
+def _head(solver: Solver, run: Run) -> Any:
+    head = new_head(solver.backbone)
+    head.load_state_dict(load_file(run.folder / HEAD))
+    return head
+
+
+def _size(rows: Dataset) -> int:
+    return int(_counts(rows).sum())
+
+
+def _counts(rows: Dataset) -> np.ndarray:
+    return np.array(rows.with_format("numpy")["count"][:], dtype=int)
+
+
+def _chosen(data: dict[str, Dataset], variant: str) -> Dataset:
+    source = variant.removesuffix("_equal")
+    rows = data[source] if source in data else concatenate_datasets(list(data.values()))
+    if source == variant:
+        return rows
+    order = np.random.default_rng(0).permutation(len(rows))
+    sizes = _counts(rows)[order].cumsum()
+    return rows.select(order[sizes <= min(map(_size, data.values()))], keep_in_memory=True)
+
+
+def _with_other_images(problems: Sequence[Problem]) -> list[Problem]:
+    """Each image's problems get the next image of a shuffled order, and keep their text."""
+    groups = by_image(problems)
+    random.Random(0).shuffle(groups)
+    following = zip(groups, [*groups[1:], groups[0]], strict=True)
+    return [problem.model_copy(update={"image": other[0].image}) for group, other in following for problem in group]

@@ -1,0 +1,82 @@
+"""The process-data stage: Monte Carlo trees and injected errors, as Arrow shards that are read from disk."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+from datasets import Dataset, concatenate_datasets
+
+from georeason.data.examples import by_image
+from georeason.pipeline.runs import Run, run_folder, stage
+from georeason.pipeline.shards import batches, in_shards, shards
+from georeason.pipeline.solver import Workshop, run_solver_sft
+from georeason.settings import Settings
+from georeason.tasks.problems import Problem
+from georeason.train.process_data import Sample, from_trees, injected
+from georeason.train.tree_grpo import EntropyTree
+
+SOURCES = ("trees", "injection")
+SHARD = 128  # images
+_SCHEMA = pa.schema(
+    {"ids": pa.list_(pa.string()), "tokens": pa.list_(pa.list_(pa.int32())), "errors": pa.list_(pa.int32()), "count": pa.int32()}
+)
+
+
+def entropy_tree(settings: Settings) -> EntropyTree:
+    return EntropyTree(settings.tree_chains, settings.tree_forks, settings.tree_continuations, settings.tree_iterations)
+
+
+def run_process_data(shop: Workshop) -> Run:
+    """From the SFT policy of seed 0, on training problems."""
+    settings, sft = shop.settings, run_solver_sft(shop, seed=0)
+    inputs = settings.named("process_", "tree_", "grpo_temperature") | {"sft": sft.key}
+    with stage(run_folder(settings, "process"), inputs, settings) as run:
+        if not run.finished:
+            shop.adapter(sft)
+            groups = by_image(shop.data.train)
+            makers = {
+                "trees": (_spread(groups, settings.process_trees), partial(_grown, shop)),
+                "injection": (groups, partial(_injected, shop, shop.data.classes)),
+            }
+            for source, (own, make) in makers.items():
+                in_shards(run.folder / source, ".arrow", own, SHARD, partial(_write, make), f"Process data ({source})")
+    return run
+
+
+def process_data(run: Run, source: str) -> Dataset:
+    """A row for each image that gave samples. It is mapped from disk, not loaded."""
+    return concatenate_datasets([Dataset.from_file(str(path)) for path in shards(run.folder / source, ".arrow")])
+
+
+def _injected(shop: Workshop, classes: Sequence[str], problems: Sequence[Problem]) -> list[list[Sample]]:
+    solver, count = shop.solver, shop.settings.process_injections
+    return [
+        injected(solver, problem, start, classes, count)
+        for batch in batches(problems, solver.questions_at_once(1))
+        for problem, start in zip(batch, solver.ask(batch), strict=True)
+    ]
+
+
+def _spread(groups: list[list[Problem]], count: int | None) -> list[list[Problem]]:
+    """At even steps, so that a file ordered by task or class gives some of each."""
+    count = min(count or len(groups), len(groups))
+    return [groups[number * len(groups) // count] for number in range(count)]
+
+
+def _grown(shop: Workshop, problems: Sequence[Problem]) -> list[list[Sample]]:
+    settings, tree = shop.settings, entropy_tree(shop.settings)
+    return [
+        samples
+        for batch in batches(problems, shop.solver.questions_at_once(tree.leaves))
+        for samples in from_trees(shop.solver, batch, tree, settings.grpo_temperature, settings.process_min_std)
+    ]
+
+
+def _write(make: Callable[[Sequence[Problem]], list[list[Sample]]], groups: Sequence[list[Problem]], path: Path) -> None:
+    made, rows = iter(make([problem for group in groups for problem in group])), []
+    for group in groups:
+        if own := [(problem.id, sample.tokens, sample.error) for problem in group for sample in next(made)]:
+            rows.append(dict(zip(_SCHEMA.names, (*zip(*own, strict=True), len(own)), strict=True)))
+    with pa.ipc.new_stream(str(path), _SCHEMA) as stream:
+        stream.write_table(pa.Table.from_pylist(rows, _SCHEMA))

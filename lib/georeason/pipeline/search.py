@@ -1,0 +1,131 @@
+"""The search stage: every strategy on the test problems, with each candidate kept for the report."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from georeason.data.examples import Prediction, by_image
+from georeason.files import read_json
+from georeason.pipeline.prm import load_prm, open_prm, run_prm
+from georeason.pipeline.runs import Run, run_folder, stage
+from georeason.pipeline.shards import batches, in_shards, shards
+from georeason.pipeline.solver import Workshop
+from georeason.prm import GeoPRM
+from georeason.search.adaptive import adaptive
+from georeason.search.arena import Arena, Trace
+from georeason.search.beam import beam
+from georeason.search.sampling import greedy, sample
+from georeason.settings import Settings, project_root
+from georeason.tasks.problems import Problem
+
+SHARD = 64  # problems
+
+
+class Candidate(Prediction):
+    """A trace as it is stored. The last three count tokens, as in `Trace`."""
+
+    ids: list[int]
+    steps: list[float]
+    score: float
+    likelihood: float  # the generator's mean log-probability
+    generated: int
+    verified: int
+    distinct: int
+
+
+def budgets(largest: int) -> list[int]:
+    return sorted({*(2**power for power in range(largest.bit_length())), largest})
+
+
+def strategies(settings: Settings) -> dict[str, Callable[[Arena], list[list[Trace]]]]:
+    """Only beam search has to run again for each budget."""
+    largest, width = settings.search_budget, settings.search_width
+    return {
+        "greedy": greedy,
+        "samples": partial(sample, budget=largest),
+        "adaptive": partial(adaptive, budget=largest, settled=settings.search_settled),
+        **{f"beam{budget}": partial(beam, budget=budget, width=width) for budget in budgets(largest)},
+    }
+
+
+def run_search(shop: Workshop, generator: Run) -> Run:
+    """Guided by this backbone's GeoPRM, or by the run that `search_prm` names."""
+    settings = shop.settings
+    judge = Run(project_root() / Path(settings.search_prm).expanduser()) if settings.search_prm else run_prm(shop)
+    inputs = settings.named("search_", "seed") | {"generator": generator.key, "prm": judge.key}
+    with stage(run_folder(settings, "search"), inputs, settings) as run:
+        if not run.finished:
+            if settings.search_prm:
+                shop.adapter(generator)
+            prm = load_prm(judge) if settings.search_prm else open_prm(shop, judge, generator)
+            for name, strategy in strategies(settings).items():
+                write = partial(_search, shop, prm, strategy)
+                in_shards(run.folder / name, ".json", _in_order(shop.data.test), SHARD, write, f"Search ({name})")
+    return run
+
+
+def run_rescoring(shop: Workshop, search: Run, generator: Run, judge: Run) -> Run:
+    """Another reward model's step confidences for the search's samples."""
+    with stage(
+        run_folder(shop.settings, f"search_{judge.folder.name.split('-')[0]}"),
+        {"search": search.key, "prm": judge.key},
+        shop.settings,
+    ) as run:
+        if not run.finished:
+            prm, by_id = open_prm(shop, judge, generator), {problem.id: problem for problem in shop.data.test}
+
+            def write(parts: Sequence[Path], path: Path) -> None:
+                found = read_json(parts[0])["found"]
+                problems = [by_id[own[0]["id"]] for own in found]
+                pairs = zip(problems, shop.solver.ask(problems), found, strict=True)
+                traces = [(problem, start.extend(c["ids"])) for problem, start, own in pairs for c in own]
+                steps = iter(prm.steps(*zip(*traces, strict=True)))
+                path.write_text(json.dumps({own[0]["id"]: [next(steps) for _ in own] for own in found}))
+
+            in_shards(run.folder / "steps", ".json", shards(search.folder / "samples", ".json"), 1, write, "Scoring")
+    return run
+
+
+def candidates(search: Run, name: str) -> tuple[dict[str, list[Candidate]], float]:
+    """A strategy's candidates by problem, and the seconds that it took."""
+    found, seconds = {}, 0.0
+    for part in map(read_json, shards(search.folder / name, ".json")):
+        found |= {own[0]["id"]: [Candidate(**candidate) for candidate in own] for own in part["found"]}
+        seconds += part["seconds"]
+    return found, seconds
+
+
+def rescored(run: Run) -> dict[str, list[list[float]]]:
+    return {
+        name: steps for part in map(read_json, shards(run.folder / "steps", ".json")) for name, steps in part.items()
+    }
+
+
+def _in_order(problems: Sequence[Problem]) -> list[Problem]:
+    return [problem for group in by_image(problems) for problem in group]
+
+
+def _search(
+    shop: Workshop, prm: GeoPRM, strategy: Callable[[Arena], list[list[Trace]]], problems: Sequence[Problem], path: Path
+) -> None:
+    settings, solver, found, seconds = shop.settings, shop.solver, list[list[dict[str, Any]]](), 0.0
+    for batch in batches(problems, solver.questions_at_once(settings.search_budget)):
+        arena = Arena(solver, prm, batch, settings.search_temperature, settings.search_aggregate, settings.seed)
+        started = time.perf_counter()
+        traces = strategy(arena)
+        seconds += time.perf_counter() - started
+        found += (list(_stored(shop, problem, own)) for problem, own in zip(batch, traces, strict=True))
+    path.write_text(json.dumps({"seconds": seconds, "found": found}))
+
+
+def _stored(shop: Workshop, problem: Problem, traces: Sequence[Trace]) -> Iterator[dict[str, Any]]:
+    answers = {trace.rollout.leaf: trace.rollout for trace in traces}
+    predictions = {leaf: shop.solver.prediction(problem, rollout).model_dump() for leaf, rollout in answers.items()}
+    for trace in traces:
+        own = {name: getattr(trace, name) for name in ("steps", "score", "generated", "verified", "distinct")}
+        own |= {"ids": trace.rollout.tokens, "likelihood": fmean(trace.rollout.logprobs)}
+        yield predictions[trace.rollout.leaf] | own

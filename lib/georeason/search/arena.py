@@ -1,0 +1,59 @@
+"""What all strategies share: a batch of problems, a generator, a verifier, and an account of the tokens."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from georeason.engine import Memory, Node, Rollout, Sampling, regrow
+from georeason.prm import GeoPRM, Reading
+from georeason.rewards.process import AGGREGATES
+from georeason.solver import Solver
+from georeason.tasks.problems import Problem
+
+
+@dataclass(frozen=True)
+class Trace:
+    rollout: Rollout
+    steps: list[float]  # the verifier's confidences
+    score: float
+    # What it added to the search. `distinct` leaves out tokens that an earlier trace held, which are not computed again.
+    generated: int
+    verified: int
+    distinct: int
+
+
+class Arena:
+    """Each model keeps its keys and values between calls, so a token passes through it once."""
+
+    def __init__(
+        self,
+        generator: Solver,
+        prm: GeoPRM,
+        problems: Sequence[Problem],
+        temperature: float = 0.8,
+        aggregate: str = "min",
+        seed: Hashable = 0,
+    ) -> None:
+        self.generator, self.problems, self.temperature, self.seed = generator, problems, temperature, seed
+        self.aggregate, self.memory, self.reading = AGGREGATES[aggregate], Memory(), Reading(prm, generator, Memory())
+        self.roots = [Rollout.empty(start) for start in generator.ask(problems)]
+        self._seen: set[Node] = set()
+
+    def grow(self, requests: Sequence[tuple[int, Rollout, Hashable]], one_step: bool = False) -> list[Trace]:
+        """Continue and verify stems. A request is a problem's row, a stem, and a name for its seed or None for greedy."""
+        rows, stems, names = zip(*requests, strict=True)
+        problems, generator = [self.problems[row] for row in rows], self.generator
+        seeds = [None if name is None else (self.seed, p.id, name) for p, name in zip(problems, names, strict=True)]
+        sampling = Sampling(
+            generator.max_new_tokens, self.temperature, generator.line_ends if one_step else frozenset()
+        )
+        rollouts = regrow(generator.backbone, stems, sampling, seeds, self.memory)
+        confidences = self.reading.steps(problems, rollouts)
+        return list(map(self._trace, rollouts, confidences))
+
+    def is_over(self, trace: Trace) -> bool:
+        return trace.rollout.finished or len(trace.rollout.nodes) >= self.generator.max_new_tokens
+
+    def _trace(self, rollout: Rollout, steps: list[float]) -> Trace:
+        new = set(rollout.nodes[rollout.inherited :]) - self._seen
+        self._seen |= new
+        return Trace(rollout, steps, self.aggregate(steps), rollout.sampled, self.reading.new_tokens(rollout), len(new))

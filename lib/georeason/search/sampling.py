@@ -1,0 +1,31 @@
+"""Greedy decoding, self-consistency and best-of-N. A smaller budget uses the first of a larger one's samples."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from georeason.search.arena import Arena, Trace
+from georeason.tasks.outcomes import THRESHOLD, outcome
+from georeason.tasks.problems import Reply
+
+
+def greedy(arena: Arena) -> list[list[Trace]]:
+    return [[trace] for trace in arena.grow([(row, root, None) for row, root in enumerate(arena.roots)])]
+
+
+def sample(arena: Arena, budget: int) -> list[list[Trace]]:
+    traces = arena.grow([(row, root, number) for row, root in enumerate(arena.roots) for number in range(budget)])
+    return [traces[first : first + budget] for first in range(0, len(traces), budget)]
+
+
+def best_of_n(scores: Sequence[float]) -> int:
+    return max(range(len(scores)), key=scores.__getitem__)
+
+
+def self_consistency(task: str, replies: Sequence[Reply | None]) -> int:
+    """The reply that the others agree with most. Boxes vote for those that they overlap by half, and captions by BLEU."""
+    votes, floor = Counter(reply for reply in replies if reply is not None), THRESHOLD * (task == "grounding")
+    support = {
+        reply: sum(count * value for other, count in votes.items() if (value := outcome(task, reply, [other])) >= floor)
+        for reply in votes
+    }
+    return best_of_n([-1.0 if reply is None else support[reply] for reply in replies])

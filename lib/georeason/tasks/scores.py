@@ -1,0 +1,125 @@
+"""Each task's standard metric, in percent, on the data and on each bootstrap resample of its images."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from sacrebleu import BLEU
+
+from georeason.boxes import iou
+from georeason.data.examples import Prediction
+from georeason.metrics import Estimate, draws, estimate
+from georeason.tasks.outcomes import THRESHOLD, outcome
+from georeason.tasks.problems import TASKS, Problem, Reply
+from georeason.tasks.traces import read_reply
+
+METRICS = {"grounding": "miou", "detection": "map@50", "captioning": "bleu4"}  # otherwise accuracy
+MEANS = {"spatial": TASKS[:3], "all": TASKS}
+RECALLS = np.linspace(0, 1, 101)
+_CORPUS_BLEU = BLEU(lowercase=True, smooth_method="none")
+
+
+@dataclass(frozen=True)
+class Rates:
+    """A value on the data, then on each resample. Those of one set of problems are paired."""
+
+    values: np.ndarray
+    n: int
+
+    def __sub__(self, other: "Rates") -> "Rates":
+        return Rates(self.values - other.values, self.n)
+
+    @property
+    def estimate(self) -> Estimate:
+        return estimate(self.values, self.n)
+
+
+def metric_name(task: str) -> str:
+    return "mean" if task in MEANS else METRICS.get(task, "accuracy")
+
+
+def scene_weights(problems: Sequence[Problem]) -> tuple[np.ndarray, np.ndarray]:
+    """How often each scene counts `[resamples, scenes]`, and each problem's scene."""
+    scenes = {scene: column for column, scene in enumerate(dict.fromkeys(problem.scene for problem in problems))}
+    return draws(len(scenes)), np.array([scenes[problem.scene] for problem in problems])
+
+
+def task_rates(problems: Sequence[Problem], predictions: Sequence[Prediction]) -> dict[str, Rates]:
+    """By task, and then their means. A missing prediction is a miss."""
+    by_id, (weights, scenes), rates = {p.id: p for p in predictions}, scene_weights(problems), {}
+    for task in TASKS:
+        if rows := [row for row, problem in enumerate(problems) if problem.task == task]:
+            own = [problems[row] for row in rows]
+            said = [read_reply(task, by_id.get(problem.id)) for problem in own]
+            measure = {"detection": _mean_average_precision, "captioning": _bleu}.get(task, _mean_outcome)
+            with np.errstate(invalid="ignore", divide="ignore"):
+                rates[task] = Rates(100 * measure(own, said, weights[:, scenes[rows]]), len(rows))
+    return with_means(rates)
+
+
+def mean_rates(problems: Sequence[Problem], values: Sequence[float]) -> dict[str, Rates]:
+    """The mean of any value of each problem, by task and then over tasks."""
+    (weights, scenes), rates = scene_weights(problems), {}
+    for task in TASKS:
+        if rows := [row for row, problem in enumerate(problems) if problem.task == task]:
+            own = weights[:, scenes[rows]]
+            with np.errstate(invalid="ignore"):
+                rates[task] = Rates(own @ np.array(values, dtype=float)[rows] / own.sum(1), len(rows))
+    return with_means(rates)
+
+
+def with_means(rates: dict[str, Rates]) -> dict[str, Rates]:
+    """`spatial` needs grounding, detection and counting; `all` is over the tasks that are there."""
+    parts = {name: [rates[task] for task in tasks if task in rates] for name, tasks in MEANS.items()}
+    return rates | {
+        name: Rates(np.mean([own.values for own in found], axis=0), sum(own.n for own in found))
+        for name, found in parts.items()
+        if len(found) >= (3 if name == "spatial" else 1)
+    }
+
+
+def estimates(rates: Mapping[str, Rates]) -> dict[str, dict[str, Estimate]]:
+    return {task: {metric_name(task): own.estimate} for task, own in rates.items()}
+
+
+def _mean_outcome(problems: Sequence[Problem], said: Sequence[Reply | None], weights: np.ndarray) -> np.ndarray:
+    values = np.array([outcome(p.task, reply, p.truths) for p, reply in zip(problems, said, strict=True)])
+    return weights @ values / weights.sum(1)
+
+
+def _bleu(problems: Sequence[Problem], said: Sequence[Reply | None], weights: np.ndarray) -> np.ndarray:
+    """Corpus BLEU-4 against all references."""
+    each = (
+        _CORPUS_BLEU.corpus_score([reply.text if reply else ""], [[answer] for answer in problem.answers])
+        for problem, reply in zip(problems, said, strict=True)
+    )
+    sums = weights @ np.array([[*own.counts, *own.totals, own.sys_len, own.ref_len] for own in each], dtype=float)
+    return np.array([BLEU.compute_bleu(s[:4], s[4:8], *s[8:]).score / 100 for s in sums.astype(int).tolist()])
+
+
+def _mean_average_precision(
+    problems: Sequence[Problem], said: Sequence[Reply | None], weights: np.ndarray
+) -> np.ndarray:
+    """COCO's AP at IoU 0.5, averaged over classes. Boxes rank in the order written, and ties by problem."""
+    found, targets = defaultdict[str, list[tuple[int, int, bool]]](list), defaultdict[str, list[int]](list)
+    for row, (problem, reply) in enumerate(zip(problems, said, strict=True)):
+        category, left = problem.category or problem.query, list(problem.boxes)
+        targets[category] += [row] * len(left)
+        for rank, box in enumerate(reply.boxes if reply else ()):
+            best = max(left, key=lambda true: iou(box, true), default=None)
+            if hit := best is not None and iou(box, best) >= THRESHOLD:
+                left.remove(best)
+            found[category].append((rank, row, hit))
+    classes = [_average_precision(sorted(found[name]), rows, weights) for name, rows in targets.items() if rows]
+    present = np.isfinite(classes).sum(0)
+    return np.nansum(classes, axis=0) / present if classes else np.zeros(len(weights))
+
+
+def _average_precision(found: list[tuple[int, int, bool]], targets: list[int], weights: np.ndarray) -> np.ndarray:
+    counted, total = weights[:, [row for _, row, _ in found]].astype(float), weights[:, targets].sum(1, dtype=float)
+    hits = (counted * [hit for *_, hit in found]).cumsum(1)
+    precision = np.pad(hits / np.maximum(counted.cumsum(1), 1), ((0, 0), (0, 1)))  # 0 beyond the last recall
+    best_from = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
+    rows = zip(best_from, hits / total[:, None], strict=True)
+    return np.where(total > 0, [best[np.searchsorted(recall, RECALLS)].mean() for best, recall in rows], np.nan)

@@ -1,0 +1,47 @@
+"""Whole sets of problems: from generated scenes, and from labelled images."""
+
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+from georeason.data.builder import describe, views
+from georeason.data.expressions import choose
+from georeason.data.labels import LabelledImage
+from georeason.data.relations import facts
+from georeason.data.scenes import LOOKS, draw_scene
+from georeason.data.splits import Split
+from georeason.files import replacing
+from georeason.progress import track
+from georeason.tasks.posing import pose
+from georeason.tasks.problems import Problem
+
+CROWD = (2, 5)
+PARTLY_LABELLED = ("vehicle",)  # in NWPU VHR-10
+
+
+def generate_problems(folder: Path, scenes: dict[Split, int]) -> list[Problem]:
+    """Two to five of one kind, and one or two each of two others. Grounding asks for one of the crowd."""
+    problems = []
+    for split, count in scenes.items():
+        for number in track(range(count), "Drawing scenes"):
+            rng = random.Random(name := f"tasks-{split}-{number:05d}")
+            crowd, *others = rng.sample(list(LOOKS), 3)
+            size = rng.randint(*CROWD)
+            kinds = [crowd] * size + [kind for kind in others for _ in range(rng.randint(1, min(2, size - 1)))]
+            pixels, labels = draw_scene(kinds, rng)
+            with replacing(path := folder / f"{name}.png") as scratch:
+                pixels.save(scratch, compress_level=1)
+            related = [f for f in facts(labels) if f.subject.category == crowd != f.objects[0].category]
+            image = LabelledImage(path, labels)
+            problems += pose(image, split, list(describe(choose(related, 1, rng), image, split, rng)), list(LOOKS))
+    return problems
+
+
+def build_problems(images: Sequence[LabelledImage], folder: Path, chips: int, held_out_chips: int = 0) -> list[Problem]:
+    """On the images or chips, and in the splits, that `build_examples` uses."""
+    absent = sorted({label.category for image in images for label in image.labels} - {*PARTLY_LABELLED})
+    return [
+        problem.model_copy(update={"id": view.prefix + problem.id})
+        for view in views(images, folder, chips, held_out_chips)
+        for problem in pose(view.image, view.split, view.examples, absent, view.source)
+    ]

@@ -1,0 +1,2 @@
+# RemoteZero: 20% of padding around a crop, where the paper has 15%.
+zero_padding: 0.2
