@@ -4,6 +4,7 @@ DATA ?=
 SEED ?= 0
 OUT ?= outputs
 SET ?=
+CASES ?=
 PYTHON ?= python3
 
 # Use the active environment if it has the package; otherwise make one in .venv.
@@ -15,9 +16,9 @@ INSTALLED := .venv/installed
 endif
 
 # Recipes read these from the environment, so spaces and quotes in a path stay text.
-export PROFILE BACKBONES DATA SEED OUT
+export PROFILE BACKBONES DATA SEED OUT CASES
 
-TABLES := reproduce-table2 reproduce-table3 reproduce-table4 reproduce-remotezero
+TABLES := reproduce-table2 reproduce-table3 reproduce-table4 reproduce-remotezero reproduce-geosolver reproduce-all
 .PHONY: help $(TABLES) check lab test lint bench
 
 help:
@@ -25,11 +26,13 @@ help:
 	@echo "make reproduce-table3   SFT only, GRPO only, and both"
 	@echo "make reproduce-table4   GRPO without the tag reward, without the relation reward, and our variant"
 	@echo "make reproduce-remotezero  label-free GRPO against a crop verifier, for six rounds"
+	@echo "make reproduce-geosolver   GeoPRM, Tree-GRPO and test-time search on six tasks"
+	@echo "make reproduce-all      all of the above"
 	@echo "make check              confirm that BACKBONES will train, with the paper profile's settings unless PROFILE is set"
 	@echo "make lab                open the notebooks in JupyterLab"
 	@echo "make test               the tests, and the notebooks on the smoke profile"
 	@echo "make lint               ruff and mypy"
-	@echo "make bench              time a GRPO step beside trl.GRPOTrainer"
+	@echo "make bench              time training and search beside TRL and transformers; CASES picks some"
 	@echo
 	@echo "PROFILE=demo            smoke, demo, nwpu or paper"
 	@echo "BACKBONES='a b'         names in params/backbones, Hub names, folders, or all"
@@ -56,7 +59,7 @@ lint: $(INSTALLED)
 	$(PY) -m mypy
 
 bench: $(INSTALLED)
-	@$(PY) -m georeason.cli bench --out "$$OUT"
+	@$(PY) -m georeason.cli bench --out "$$OUT" --cases "$$CASES"
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -21,3 +21,4 @@ zero_learning_rate: 0.014
 solver_max_tokens: 80
 solver_sft_batch: 8
 solver_sft_learning_rate: 0.01
+segmenter_side: 192  # the scenes have 128 px

@@ -15,3 +15,13 @@ grpo_steps: 4
 grpo_validations: 2
 zero_rounds: 2
 zero_steps: 2
+contest_objects: 8
+solver_scenes: 4
+solver_test_scenes: 2
+solver_max_tokens: 80
+solver_steps: 1
+solver_prompts: 1
+solver_ablations: false
+process_trees: 1
+prm_epochs: 1
+search_budget: 2

@@ -10,7 +10,9 @@ from PIL import Image
 from georeason.backbones import loading, wrap
 from georeason.backbones.tiny import random_model
 from georeason.data.examples import Example
+from georeason.data.labels import Label
 from georeason.engine import Branch
+from georeason.tasks.problems import Problem
 
 FAMILIES = list(loading.FAMILIES)
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -41,6 +43,11 @@ def noise_examples(folder, count=3, split="train"):
         query = "the ship" + " far" * number
         examples.append(Example(id=path.stem, image=path, split=split, query=query, entities=PAIR, think="look"))
     return examples
+
+
+def noise_problems(folder, count):
+    fields = {"entities": PAIR[:1], "evidence": [Label("ship", PAIR[0]["box"])], "think": None}
+    return [Problem(**dict(example) | fields) for example in noise_examples(folder, count)]
 
 
 def plain_inputs(backbone, image, node):

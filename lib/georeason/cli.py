@@ -12,8 +12,10 @@ from georeason.errors import InputError
 
 DETECTION = ("nwpu", "voc", "coco", "dota", "yolo", "csv")
 GROUNDING = ("rsvg-hr", "dior-rsvg", "opt-rsvg")
-TASKS = ("earthreason", "rrsis-d")
+MASKED = ("earthreason", "rrsis-d")
+PROBLEMS = ("vrsbench", "classes", "captions")
 CHATS = ("messages", "ms-swift", "llama-factory")  # one format
+TABLES = ("table2", "table3", "table4", "remotezero", "geosolver")
 FRAMES = ("pixels", "1000", "100", "1")
 
 
@@ -48,21 +50,25 @@ def data(args: argparse.Namespace) -> None:
 def _read_examples(args: argparse.Namespace, notes: Any) -> list[Any]:
     from georeason.data import readers
     from georeason.data.builder import build_examples
-    from georeason.data.chat import read_chats
+    from georeason.data.chat import read_multi_entity
     from georeason.data.readers.nwpu import fetch_nwpu
+    from georeason.tasks import readers as problems
+    from georeason.tasks.sets import build_problems
 
     if not args.path and args.format != "nwpu":
-        raise InputError(
-            f"Give the path of the data set. {(readers.rsvg.WHERE | readers.masked.WHERE).get(args.format, '')}"
-        )
+        where = readers.rsvg.WHERE | readers.masked.WHERE | problems.WHERE
+        raise InputError(f"Give the path of the data set. {where.get(args.format, '')}")
     args.path = args.path or fetch_nwpu()
     if args.format in CHATS:
-        return read_chats(args.path, notes, args.frame)
-    if read := (readers.GROUNDING | readers.TASKS).get(args.format):
-        return read(args.path, notes)
+        return [*(problems.read_reasoned if args.tasks else read_multi_entity)(args.path, notes, args.frame)]
+    ready: dict[str, Any] = {**readers.GROUNDING, **readers.MASKED, **problems.READERS}
+    if args.format in ready:
+        return ready[args.format](args.path, notes)
     images = readers.DETECTION[args.format](args.path, notes)
     print(f"Read {len(images):,} images and {sum(len(image.labels) for image in images):,} boxes.")
     folder = args.out.with_name(f"{args.out.stem}-chips")
+    if args.tasks:
+        return build_problems(images, folder, args.chips)
     return build_examples(images, folder, args.chips, reasoning_share=args.reasoning_share)
 
 
@@ -78,7 +84,6 @@ def export(args: argparse.Namespace) -> None:
 
 def score(args: argparse.Namespace) -> None:
     from georeason.data.examples import read_examples, read_predictions
-    from georeason.metrics import measure
 
     examples, predictions = read_examples(args.examples), read_predictions(args.predictions)
     predicted = {prediction.id for prediction in predictions}
@@ -88,7 +93,7 @@ def score(args: argparse.Namespace) -> None:
     chosen = [example for example in examples if example.split in splits]
     if not chosen:
         raise InputError(f"{args.examples} has no {'/'.join(splits)} examples. Choose another --split.")
-    scores, missing = measure(chosen, predictions), sum(example.id not in predicted for example in chosen)
+    scores, missing = _measure(args.examples, chosen, predictions), sum(e.id not in predicted for e in chosen)
     if args.json:
         values = {name: estimate.value for name, estimate in scores.items()}
         intervals = {name: [estimate.ci_low, estimate.ci_high] for name, estimate in scores.items()}
@@ -100,7 +105,23 @@ def score(args: argparse.Namespace) -> None:
         return
     print(f"{len(chosen)} examples ({', '.join(sorted(splits))}), of which {missing} have no prediction")
     for name, estimate in scores.items():
-        print(f"{name:14}{estimate.value:6.2f}  (95% interval {estimate.ci_low:.2f} to {estimate.ci_high:.2f})")
+        print(f"{name:26}{estimate.value:6.2f}  (95% interval {estimate.ci_low:.2f} to {estimate.ci_high:.2f})")
+
+
+def _measure(path: Path, examples: Sequence[Any], predictions: Sequence[Any]) -> dict[str, Any]:
+    """Each kind of example has its own metrics."""
+    from georeason.metrics import grounding_tally, measure
+
+    tasks = {example.task for example in examples}
+    if tasks <= {"multi_entity", "grounding"}:
+        own = measure(examples, predictions, grounding_tally) if "grounding" in tasks else {}
+        return measure(examples, predictions) | own
+    from georeason.tasks.problems import read_problems
+    from georeason.tasks.scores import metric_name, task_rates
+
+    chosen = {example.id for example in examples}
+    rates = task_rates([problem for problem in read_problems(path) if problem.id in chosen], predictions)
+    return {f"{task}_{metric_name(task)}": own.estimate for task, own in rates.items()}
 
 
 def reproduce(args: argparse.Namespace) -> None:
@@ -108,10 +129,8 @@ def reproduce(args: argparse.Namespace) -> None:
 
     backbones, parameters = _plan(args)
     seeds = parameters.get("seed", "").split() or [""]
-    if args.table == "remotezero":
-        sweep.reproduce_remotezero(backbones, seeds, parameters)
-    else:
-        sweep.reproduce(args.table, backbones, seeds, parameters)
+    for table in TABLES if args.table == "all" else [args.table]:
+        (sweep.reproduce_method if table in sweep.METHODS else sweep.reproduce)(table, backbones, seeds, parameters)
 
 
 def check(args: argparse.Namespace) -> None:
@@ -141,9 +160,9 @@ def _plan(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
 
 
 def bench(args: argparse.Namespace) -> None:
-    from georeason.bench.grpo_step import benchmark
+    from georeason.bench.harness import benchmark
 
-    print(benchmark(args.out / "bench", args.steps).to_markdown(index=False, floatfmt=".2f"))
+    print(benchmark(args.out / "bench", args.steps, args.cases.split()).to_markdown(index=False, floatfmt=".2f"))
 
 
 def parser() -> argparse.ArgumentParser:
@@ -151,10 +170,11 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(required=True, metavar="COMMAND")
 
     command = commands.add_parser("data", help="write examples from a data set")
-    command.add_argument("format", choices=[*DETECTION, *GROUNDING, *TASKS, *CHATS], type=str.lower)
+    command.add_argument("format", choices=[*DETECTION, *GROUNDING, *MASKED, *PROBLEMS, *CHATS], type=str.lower)
     command.add_argument("path", type=Path, nargs="?", help="its folder or file; nwpu is fetched without one")
     command.add_argument("--out", type=Path, default=Path("examples.jsonl"))
     command.add_argument("--chips", type=int, default=0, help="cut up to this many chips from each image")
+    command.add_argument("--tasks", action="store_true", help="write GeoSolver's six tasks, from labels or chats")
     command.add_argument("--reasoning-share", type=float, default=0.2, help="of the training examples")
     command.add_argument("--force", action="store_true", help="replace the output file")
     command.add_argument("--frame", choices=FRAMES, help="what the boxes in a messages file are measured in")
@@ -175,14 +195,15 @@ def parser() -> argparse.ArgumentParser:
     command.set_defaults(run=score)
 
     sweep = commands.add_parser("reproduce", help="run a table's notebooks through papermill")
-    sweep.add_argument("table", choices=["table2", "table3", "table4", "remotezero"])
+    sweep.add_argument("table", choices=[*TABLES, "all"])
     checking = commands.add_parser("check", help="confirm in minutes that a backbone's weights will train")
     for command, run in ((sweep, reproduce), (checking, check)):
         command.add_argument("settings", nargs="*", metavar="name=value", help="see docs/settings.md")
         command.add_argument("--backbones", default="", help="names separated by spaces, or 'all'")
         command.set_defaults(run=run)
 
-    command = commands.add_parser("bench", help="time a GRPO step beside TRL")
+    command = commands.add_parser("bench", help="time training and search beside TRL and transformers")
+    command.add_argument("--cases", default="", help="names separated by spaces; all by default")
     command.add_argument("--out", type=Path, default=Path("outputs"))
     command.add_argument(
         "--steps", type=int, choices=range(1, 101), metavar="N", default=2, help="after one to warm up"

@@ -44,6 +44,12 @@ class Policy:
         trees = {path: Tree(self.lead, view) for path, view in zip(paths, self.vision.views(paths), strict=True)}
         return [trees[example.image].root.extend(self.question(self.wording(example))).leaf for example in examples]
 
+    def ask_apart(self, examples: Sequence[Example]) -> list[Node]:
+        """A tree for each, for work that grows far more tokens than the image has: rows read their whole tree."""
+        views = self.vision.views([example.image for example in examples])
+        questions = (self.question(self.wording(example)) for example in examples)
+        return [Tree(self.lead, view).root.extend(ids).leaf for view, ids in zip(views, questions, strict=True)]
+
     def in_frame(self, entities: Sequence[Entity], view: View) -> list[Entity]:
         return remap_entities(entities, self.backbone.canvas(view.size), self.backbone.frame.bounds(view.resized))
 

@@ -42,7 +42,7 @@ class GeoPRM:
 
     def steps(self, problems: Sequence[Problem], traces: Sequence[Branch]) -> list[list[float]]:
         """The confidence in each step of its own solver's traces, in batches that fit in memory."""
-        found = {}
+        found: dict[int, list[float]] = {}
         for rows in micro_batches(traces, 4 * self.solver.token_budget):
             scored = Reading(self, self.solver).steps([problems[row] for row in rows], [traces[row] for row in rows])
             found |= dict(zip(rows, scored, strict=True))

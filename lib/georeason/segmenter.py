@@ -11,7 +11,7 @@ from PIL import Image
 from scipy import ndimage
 from torch import Tensor
 
-from georeason.boxes import Box, centre, iou, scale
+from georeason.boxes import Box, centre, intersection, iou, scale, zoom
 from georeason.data.masks import extent
 from georeason.errors import InputError
 
@@ -23,7 +23,10 @@ class Segmenter:
 
     def __init__(self, checkpoint: str, side: int = 1024) -> None:
         try:
-            config = hf.Sam2Config.from_pretrained(checkpoint)
+            # The published checkpoints are video models, of which this is the part for images.
+            config = hf.Sam2Config.from_dict(
+                hf.PreTrainedConfig.get_config_dict(checkpoint)[0] | {"model_type": "sam2"}
+            )
             config.prompt_encoder_config.image_size = side
             config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
             device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -35,6 +38,8 @@ class Segmenter:
     @torch.no_grad()
     def masks(self, image: Image.Image, boxes: Sequence[Box]) -> list[np.ndarray]:
         """A mask `[height, width]` for each box."""
+        if not boxes:
+            return []
         logits, _ = self._decode(self._encode(image), input_boxes=self._on_square(boxes, image))
         return [_above_zero(own, image.height, image.width)[0] for own in logits]
 
@@ -54,7 +59,9 @@ class Segmenter:
         return self.model.get_image_embeddings(pixels.to(self.model.device))
 
     def _on_square(self, boxes: Sequence[Box], image: Image.Image) -> list[Box]:
-        return [scale(box, self.side / image.width, self.side / image.height) for box in boxes]
+        """A box that spills far over the edge is cut, to keep its numbers finite."""
+        bounds = zoom((0, 0, *image.size), 3)
+        return [scale(intersection(box, bounds), self.side / image.width, self.side / image.height) for box in boxes]
 
     def _decode(self, encoded: list[Tensor], **prompts: Any) -> tuple[Tensor, Tensor]:
         """Logits `[prompts, masks, side / 4, side / 4]` and qualities. A box has one mask, and a point three."""

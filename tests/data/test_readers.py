@@ -6,7 +6,7 @@ import pytest
 from support import SHARED, landscape, needs_shared, write_nwpu
 
 from georeason import cli
-from georeason.data.chat import read_chats
+from georeason.data.chat import read_multi_entity
 from georeason.data.examples import check_images, overlap, read_examples
 from georeason.data.labels import Label
 from georeason.data.notes import Notes
@@ -81,7 +81,7 @@ def test_each_format_as_users_save_it(name, variant, tmp_path):
     if name in DETECTION:
         assert [(found.path, found.labels) for found in DETECTION[name](root, notes)] == [(image, LABELS)]
     else:
-        first, *others = GROUNDING.get(name, read_chats)(root, notes)
+        first, *others = GROUNDING.get(name, read_multi_entity)(root, notes)
         assert (first.image, first.split, first.query, first.entities[0]["box"]) == (
             image,
             "test",
@@ -138,7 +138,7 @@ def test_every_dropped_or_repaired_box_is_noted(tmp_path):
 def test_a_fault_is_named(name, old, new, message, tmp_path):
     write(tmp_path, {file: text.replace(old, new) for file, text in FILES[name].items()})
     with pytest.raises(InputError, match=message):
-        DETECTION.get(name, read_chats)(tmp_path, Notes())
+        DETECTION.get(name, read_multi_entity)(tmp_path, Notes())
 
 
 @pytest.mark.parametrize("name", GROUNDING)
@@ -200,7 +200,7 @@ def test_a_json_list_with_ms_swifts_box_placeholders(tmp_path):
     }
     record["objects"] = {"ref": ["the ship"], "bbox": [label.box for label in LABELS]}
     write(tmp_path, {"train.json": json.dumps([record, record | {"images": []}], indent=2)})
-    [example] = read_chats(tmp_path / "train.json", notes := Notes())
+    [example] = read_multi_entity(tmp_path / "train.json", notes := Notes())
     assert (example.query, [e["box"] for e in example.entities]) == ("the ship", [label.box for label in LABELS])
     assert notes[0].place.endswith("record 2")
 

@@ -2,14 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from georeason.answers import Entity, parse_answer, scale_entities, write_answer
-from georeason.data.examples import Example, by_image
+from georeason.boxes import Box, scale
+from georeason.data.examples import E, Example, by_image
 from georeason.data.images import image_size
 from georeason.data.notes import Notes
 from georeason.data.readers.folders import Images, find_files
@@ -51,6 +52,25 @@ class _Chat(BaseModel):
     box_frame: BoxFrame | None = None
     relation: str | None = None
     source: str | None = None
+    task: str | None = None
+
+
+class Exchange(NamedTuple):
+    """One question about one image, and its reply."""
+
+    place: str
+    image: Path
+    query: str
+    reply: str
+    task: str | None
+    per_pixel: tuple[float, float]
+
+    @property
+    def think(self) -> str | None:
+        return (found[1].strip() if (found := _THINK.match(self.reply)) else "") or None
+
+    def in_pixels(self, box: Box) -> Box:
+        return scale(box, 1 / self.per_pixel[0], 1 / self.per_pixel[1])
 
 
 def write_chats(folder: Path, examples: Sequence[Example], instruction: str, frame: BoxFrame) -> list[Path]:
@@ -81,37 +101,53 @@ def write_chats(folder: Path, examples: Sequence[Example], instruction: str, fra
     return list(lines)
 
 
-def read_chats(path: Path, notes: Notes, frame: BoxFrame | None = None) -> list[Example]:
-    """A record's split is its own, or else its file's name says it. Without either, images are split by content."""
+def read_multi_entity(path: Path, notes: Notes, frame: BoxFrame | None = None) -> list[Example]:
+    return read_chats(path, notes, frame, _entity_fields, Example)
+
+
+def read_chats(
+    path: Path,
+    notes: Notes,
+    frame: BoxFrame | None,
+    answer_fields: Callable[[Exchange, Notes], dict[str, Any] | None],
+    kind: type[E],
+) -> list[E]:
+    """A record's split is its own, or else its file's name says it."""
     files = [file for file in find_files(path, ".json", ".jsonl") if file.name != INDEX]
     if not files:
         raise InputError(f"{path} is not a JSON file, and holds none. Check the path.")
     images, rows = Images(path), list[dict[str, Any]]()
     for file in files:
         named = {*re.split(r"[\W_]", file.stem.lower())} & {*get_args(Split)}
-        for index, (place, chat) in enumerate(_chats(file)):
-            if fields := _fields(chat, frame, images, file, place, notes):
+        for index, (place, chat) in enumerate(chats(file)):
+            if (said := exchange(chat, frame, images, file, place, notes)) and (fields := answer_fields(said, notes)):
+                fields |= {"query": said.query, "image": said.image, "relation": chat.relation, "source": chat.source}
                 split = chat.split or (min(named) if len(named) == 1 else None)
                 rows.append(fields | {"id": chat.id or f"{file.stem}-{index}", "split": split, "place": place})
+    return validated(rows, kind, notes)
+
+
+def validated(rows: list[dict[str, Any]], kind: type[E], notes: Notes) -> list[E]:
+    """Examples from their fields and `place`. If none has a split, images are split by content."""
     if unsplit := [row for row in rows if not row["split"]]:
         if len(unsplit) < len(rows):
             raise InputError(f"{unsplit[0]['place']} has no split, but others do. Add 'split', or name its file train.")
         splits = split_pictures(pictures(row["image"] for row in rows))
         rows = [row | {"split": splits[row["image"]]} for row in rows]
-    examples: dict[str, Example] = {}
+    examples: dict[str, E] = {}
     for row in rows:
         place = row.pop("place")
         if row["id"] in examples:
             notes.repair("its id was taken, so it got a suffix", place)
             row["id"] += f"-{len(examples)}"
         try:
-            examples[row["id"]] = Example(**row)
+            examples[row["id"]] = kind(**row)
         except ValidationError as error:
             notes.drop(explain(error), place)
     return list(examples.values())
 
 
-def _chats(file: Path) -> Iterator[tuple[str, _Chat]]:
+def chats(file: Path) -> Iterator[tuple[str, _Chat]]:
     """From one JSON list, or from an object on each line."""
     place, text = str(file), read_text(file)
     try:
@@ -126,9 +162,9 @@ def _chats(file: Path) -> Iterator[tuple[str, _Chat]]:
         raise InputError(f"{place}: {cause}. Each record must be a JSON object with 'messages' and 'images'.") from None
 
 
-def _fields(
+def exchange(
     chat: _Chat, frame: BoxFrame | None, images: Images, file: Path, place: str, notes: Notes
-) -> dict[str, Any] | None:
+) -> Exchange | None:
     names = [chat.images] if isinstance(chat.images, str) else chat.images
     asked = [message.content for message in chat.messages if message.role in ("user", "human")]
     replies = [message.content for message in chat.messages if message.role in ("assistant", "gpt")]
@@ -140,19 +176,20 @@ def _fields(
     if not (frame := chat.box_frame or frame):
         raise InputError(f"{place} does not say what its boxes are measured in. Add --frame pixels, 1000, 100 or 1.")
     query, reply = _filled([asked[0], replies[0] if replies else chat.solution], chat.objects)
-    answer, thought = parse_answer(reply), _THINK.match(reply)
-    if not answer.parsed:
-        notes.drop("its answer has no 'subject: [(x1,y1),(x2,y2)]' in <answer> tags", place)
-        return None
     image = images.find(names[0] if isinstance(names[0], str) else names[0].path, file, place)
-    (x, y), size, entities = _per_pixel(frame, image), image_size(image), list[Entity]()
-    for entity in scale_entities(answer.entities, 1 / x, 1 / y):
-        if not (box := notes.usable(entity["box"], size, place)):
+    return Exchange(place, image, query.replace(IMAGE, "").strip(), reply, chat.task, _per_pixel(frame, image))
+
+
+def _entity_fields(said: Exchange, notes: Notes) -> dict[str, Any] | None:
+    answer, entities = parse_answer(said.reply), list[Entity]()
+    if not answer.parsed:
+        notes.drop("its answer has no 'subject: [(x1,y1),(x2,y2)]' in <answer> tags", said.place)
+        return None
+    for entity in answer.entities:
+        if not (box := notes.usable(said.in_pixels(entity["box"]), image_size(said.image), said.place)):
             return None
         entities.append({"role": entity["role"], "box": box})
-    think = (thought[1].strip() if thought else "") or None
-    text = {"query": query.replace(IMAGE, "").strip(), "think": think}
-    return text | {"image": image, "entities": entities, "relation": chat.relation, "source": chat.source}
+    return {"entities": entities, "think": said.think}
 
 
 def _filled(texts: Sequence[str], objects: _Objects) -> list[str]:

@@ -41,7 +41,8 @@ def from_coco(segmentation: Any, size: tuple[int, int]) -> np.ndarray:
         if isinstance(part, dict):
             if tuple(part["size"]) != mask.shape:
                 raise ValueError(f"its mask is {part['size'][1]} x {part['size'][0]}, and its image {size}")
-            mask |= decode(part if isinstance(part["counts"], str) else coco.frPyObjects(part, *mask.shape))
+            coded: Any = part if isinstance(part["counts"], str) else coco.frPyObjects(part, *mask.shape)
+            mask |= decode(coded)
         elif len(part) >= 6:  # fewer points have no area, and four numbers would be read as a box
             mask |= decode(coco.frPyObjects([part], *mask.shape)[0])
     return mask
@@ -49,7 +50,7 @@ def from_coco(segmentation: Any, size: tuple[int, int]) -> np.ndarray:
 
 def extent(mask: np.ndarray) -> Box | None:
     """The smallest box that holds every pixel of the mask."""
-    [xs], [ys] = mask.any(0).nonzero(), mask.any(1).nonzero()
+    xs, ys = np.flatnonzero(mask.any(0)), np.flatnonzero(mask.any(1))
     return (int(xs[0]), int(ys[0]), int(xs[-1]) + 1, int(ys[-1]) + 1) if len(xs) else None
 
 

@@ -34,10 +34,11 @@ class TreeCache:
         for layer, pair in memory.layers.items():
             self.shared[layer] = [x[0][:, spans.to(device)].transpose(0, 1).float().contiguous() for [x] in pair]
             self.own[layer] = [x.new_empty(len(starts), x.shape[1], 0, x.shape[3]) for x in self.shared[layer]]
+        self.held = len(numbers)
         self._seat_rows()
 
     def advance(self, rows: list[int]) -> None:
-        """Make room for a token in each of these rows: finished ones are left out, and one that forks is named twice."""
+        """Make room for a token in these rows: finished ones are left out, and one that forks is named twice."""
         moved, used = rows != list(range(len(self.trees))), self.steps
         index = torch.tensor(rows, device=self.device)
         if moved or used % ROOM == 0:
@@ -50,6 +51,7 @@ class TreeCache:
         if moved:
             self.trees = [self.trees[row] for row in rows]
             self.bias = None if self.bias is None else self.bias[index]
+            self._drop_finished_trees()
             self._seat_rows()
         self.steps += 1
 
@@ -68,6 +70,14 @@ class TreeCache:
         output = self._by_tree(weights[..., :span], shared_v) + weights[..., span:] @ own_v
         return output.flatten(1, 2)[None].to(q.dtype)
 
+    def _drop_finished_trees(self) -> None:
+        """Once a quarter have finished, since dropping any copies the rest."""
+        live = {tree: number for number, tree in enumerate(sorted(set(self.trees)))}
+        if len(live) <= 0.75 * self.held:
+            index = torch.tensor(list(live), device=self.device)
+            self.shared = {layer: [x[index] for x in pair] for layer, pair in self.shared.items()}
+            self.trees, self.held = [live[tree] for tree in self.trees], len(live)
+
     def _seat_rows(self) -> None:
         taken, seats = Counter[int](), []
         for tree in self.trees:
@@ -75,8 +85,7 @@ class TreeCache:
             taken[tree] += 1
         self.seats_per_tree = max(taken.values())
         self.row_trees, self.row_seats = torch.tensor([self.trees, seats], device=self.device)
-        trees = len(next(iter(self.shared.values()))[0])
-        self.seated = self.trees == [tree for tree in range(trees) for _ in range(self.seats_per_tree)]
+        self.seated = self.trees == [tree for tree in range(self.held) for _ in range(self.seats_per_tree)]
 
     def _by_tree(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Multiply each row by its tree's matrix, reading that matrix once for all of the tree's rows."""

@@ -13,6 +13,7 @@ from georeason.engine.attention import run
 from georeason.engine.cache import TreeCache
 from georeason.engine.logprobs import distribution
 from georeason.engine.memory import Memory
+from georeason.engine.merging import merged
 from georeason.engine.pack import pack
 from georeason.engine.tree import Branch, Node
 from georeason.files import digest
@@ -82,7 +83,7 @@ def regrow(
     packed, prefill = pack(list(row_of)), memory or Memory()
     positions = packed.positions[:, packed.places].amax(0).expand(len(packed.positions), -1)
 
-    with _evaluating(backbone):
+    with _evaluating(backbone), merged(backbone):
         hidden = prefill.read(backbone, packed)[packed.places]
         cache = TreeCache(packed, list(row_of), prefill, device)
         del prefill
@@ -114,8 +115,10 @@ def regrow(
             if memory:
                 memory.add(list(tips), cache.latest, hidden)
 
-    grown = zip(stems, leaves, logprobs, entropies, finished, strict=True)
-    return [Rollout(stem.start, *own, inherited=len(stem.logprobs)) for stem, *own in grown]
+    return [
+        Rollout(stem.start, leaves[i], logprobs[i], entropies[i], finished[i], inherited=len(stem.logprobs))
+        for i, stem in enumerate(stems)
+    ]
 
 
 def _draws(seeds: Sequence[Hashable], steps: int) -> Tensor:

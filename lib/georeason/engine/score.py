@@ -1,6 +1,7 @@
 """`score`: one forward pass over whole trees, with or without gradients."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from georeason.backbones import Backbone
 from georeason.engine.attention import PackedAttention, run
 from georeason.engine.logprobs import token_logprobs
 from georeason.engine.memory import Memory
+from georeason.engine.merging import merged
 from georeason.engine.pack import pack
 from georeason.engine.tree import Branch, Node, Tree
 
@@ -16,11 +18,12 @@ from georeason.engine.tree import Branch, Node, Tree
 def hidden_states(backbone: Backbone, nodes: Sequence[Node], memory: Memory | None = None) -> Tensor:
     """The last hidden state `[nodes, width]` at each node, for any head to read. With a `memory`, no gradients."""
     packed = pack(nodes)
-    if memory:
-        hidden = memory.read(backbone, packed)
-    else:
-        attention = PackedAttention(packed, backbone.device)
-        hidden = run(backbone, packed.tokens, packed.positions, packed.features, attention)
+    with nullcontext() if torch.is_grad_enabled() and not memory else merged(backbone):
+        if memory:
+            hidden = memory.read(backbone, packed)
+        else:
+            attention = PackedAttention(packed, backbone.device)
+            hidden = run(backbone, packed.tokens, packed.positions, packed.features, attention)
     return hidden.index_select(0, packed.places.to(hidden.device))
 
 

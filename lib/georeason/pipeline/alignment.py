@@ -66,7 +66,7 @@ def run_alignment(shop: Workshop, variant: str = FULL) -> Run:
     settings, (trees, use) = shop.settings, VARIANTS[variant]
     sft, judge = run_solver_sft(shop), run_prm(shop) if use else None
     budget = None if variant == FULL else sampled_tokens(run_alignment(shop))
-    inputs = shop.model | {"sft": sft.key, "prm": judge and judge.key, "budget": budget}
+    inputs = shop.model | {"sft": sft.key, "prm": judge and judge.key, "budget": budget, "method": variant}
     inputs |= settings.named("solver_steps", "solver_prompts", "solver_learning_rate", "tree_", "drop_")
     inputs |= settings.named("grpo_generations", "grpo_learning_rate", "grpo_warmup", "grpo_beta", "grpo_temperature")
     with stage(run_folder(settings, variant), inputs, settings) as run:

@@ -120,9 +120,15 @@ def _chosen(data: dict[str, Dataset], variant: str) -> Dataset:
     rows = data[source] if source in data else concatenate_datasets(list(data.values()))
     if source == variant:
         return rows
-    order = np.random.default_rng(0).permutation(len(rows))
-    sizes = _counts(rows)[order].cumsum()
-    return rows.select(order[sizes <= min(map(_size, data.values()))], keep_in_memory=True)
+    order, size = np.random.default_rng(0).permutation(len(rows)), min(map(_size, data.values()))
+    counts = _counts(rows)[order]
+    room = size - (counts.cumsum() - counts)  # before each row
+    chosen = rows.select(order[room > 0], keep_in_memory=True)
+    if not len(chosen):
+        return chosen
+    last = {name: own[: room[room > 0][-1]] for name, own in chosen[-1].items() if name != "count"}
+    cut = Dataset.from_list([last | {"count": len(last["ids"])}], chosen.features)
+    return concatenate_datasets([chosen.select(range(len(chosen) - 1)), cut])
 
 
 def _with_other_images(problems: Sequence[Problem]) -> list[Problem]:

@@ -19,7 +19,12 @@ from georeason.train.tree_grpo import EntropyTree
 SOURCES = ("trees", "injection")
 SHARD = 128  # images
 _SCHEMA = pa.schema(
-    {"ids": pa.list_(pa.string()), "tokens": pa.list_(pa.list_(pa.int32())), "errors": pa.list_(pa.int32()), "count": pa.int32()}
+    {
+        "ids": pa.list_(pa.string()),
+        "tokens": pa.list_(pa.list_(pa.int32())),
+        "errors": pa.list_(pa.int32()),
+        "count": pa.int32(),
+    }
 )
 
 
@@ -73,7 +78,9 @@ def _grown(shop: Workshop, problems: Sequence[Problem]) -> list[list[Sample]]:
     ]
 
 
-def _write(make: Callable[[Sequence[Problem]], list[list[Sample]]], groups: Sequence[list[Problem]], path: Path) -> None:
+def _write(
+    make: Callable[[Sequence[Problem]], list[list[Sample]]], groups: Sequence[list[Problem]], path: Path
+) -> None:
     made, rows = iter(make([problem for group in groups for problem in group])), []
     for group in groups:
         if own := [(problem.id, sample.tokens, sample.error) for problem in group for sample in next(made)]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from georeason.answers import boxes_of
-from georeason.data.examples import Prediction, by_image, write_records
+from georeason.answers import Entity, boxes_of
+from georeason.data.examples import Prediction, Record, by_image, write_records
 from georeason.data.images import open_image
 from georeason.data.masks import encode
 from georeason.data.rivals import Candidate, Contest, contests
@@ -61,7 +61,8 @@ def run_segmentation(settings: Settings, data: Data, runs: Sequence[Run]) -> Run
     inputs = settings.named("segmenter", "segmenter_") | {"previous": runs[-1].key}
     with stage(run_folder(settings, "round_masks"), inputs, settings) as run:
         if not run.finished:
-            sources = {TRUE_BOXES: data.test, names[0]: runs[0].predictions(), names[-1]: runs[-1].predictions()}
+            sources: dict[str, Sequence[Record]] = {TRUE_BOXES: data.test}
+            sources |= {names[number]: runs[number].predictions() for number in (0, -1)}
             boxes = {(name, r.id): boxes_of(r.entities, "subject") for name, own in sources.items() for r in own}
             segmenter = Segmenter(settings.segmenter, settings.segmenter_side)
             found: dict[str, list[Prediction]] = {name: [] for name in sources}
@@ -69,7 +70,7 @@ def run_segmentation(settings: Settings, data: Data, runs: Sequence[Run]) -> Run
                 keys = [(name, example.id) for example in group for name in sources if boxes[name, example.id]]
                 masks = segmenter.masks(open_image(group[0].image), [boxes[key][0] for key in keys])
                 for (name, id_), mask in zip(keys, masks, strict=True):
-                    subject = {"role": "subject", "box": boxes[name, id_][0]}
+                    subject = Entity(role="subject", box=boxes[name, id_][0])
                     found[name].append(Prediction(id=id_, entities=[subject], mask_rle=encode(mask)))
             for name, predictions in found.items():
                 write_records(run.folder / f"{name}.jsonl", predictions)

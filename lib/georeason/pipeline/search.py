@@ -92,7 +92,7 @@ def run_rescoring(shop: Workshop, search: Run, generator: Run, judge: Run) -> Ru
 
 def candidates(search: Run, name: str) -> tuple[dict[str, list[Candidate]], float]:
     """A strategy's candidates by problem, and the seconds that it took."""
-    found, seconds = {}, 0.0
+    found, seconds = dict[str, list[Candidate]](), 0.0
     for part in map(read_json, shards(search.folder / name, ".json")):
         found |= {own[0]["id"]: [Candidate(**candidate) for candidate in own] for own in part["found"]}
         seconds += part["seconds"]

@@ -66,8 +66,12 @@ def run_solver_sft(shop: Workshop, seed: int | None = None) -> Run:
             solver.check_lengths(problems, settings.sft_max_length, taught=True)
             taught = Run(run.folder.with_name(shop.model["taught"])) if "taught" in shop.model else None
             adapter = shop.adapter(taught, settings.seed, settings.sft_dropout)
-            steps = math.ceil(settings.solver_sft_epochs * math.ceil(len(by_image(problems)) / settings.solver_sft_batch))
-            schedule = schedule_for(settings, "sft", steps, settings.solver_sft_batch, settings.solver_sft_learning_rate)
+            steps = math.ceil(
+                settings.solver_sft_epochs * math.ceil(len(by_image(problems)) / settings.solver_sft_batch)
+            )
+            schedule = schedule_for(
+                settings, "sft", steps, settings.solver_sft_batch, settings.solver_sft_learning_rate
+            )
             fit(run, SupervisedTrainer(solver, adapter, problems, schedule, run.folder / "checkpoints"))
             write_records(run.folder / "predictions.jsonl", solver.predict(shop.data.test))
     return run

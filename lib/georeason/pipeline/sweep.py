@@ -14,7 +14,7 @@ from georeason.pipeline.preflight import preflight
 from georeason.pipeline.runs import run_folder
 from georeason.settings import ABLATION_TABLES, Settings, load_settings
 
-PAPER_COMMAND = "make reproduce-{} PROFILE=paper DATA=examples.jsonl BACKBONES=qwen2.5-vl-3b"
+METHODS = {"remotezero": "qwen3-vl-8b", "geosolver": "glm-4.1v-9b"}  # with their papers' backbones
 
 
 def reproduce(table: str, backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]) -> None:
@@ -41,23 +41,35 @@ def reproduce(table: str, backbones: Sequence[str], seeds: Sequence[str], parame
         if trained:
             values, settings = trained[-1]
             execute("07_tables_figures", values, settings, [])
-            minutes = (time.monotonic() - started) / 60
-            print(f"Finished in {minutes:.1f} minutes. Tables and figures are in {settings.folder}.")
-            if settings.profile != "paper":
-                print(f"These are not the paper's model or data. For its setting:\n  {PAPER_COMMAND.format(table)}")
+            _finished(table, settings, started)
     raise_failures(failures)
 
 
-def reproduce_remotezero(backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]) -> None:
-    failures = {}
+def reproduce_method(method: str, backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]) -> None:
+    """RemoteZero or GeoSolver. Search runs for the first seed alone."""
+    started, failures = time.monotonic(), {}
     for values, settings in _plans(backbones, seeds, parameters):
         try:
             preflight(settings)
-            execute("04_remotezero", values, settings, [run_folder(settings, f"round{settings.zero_rounds}")])
-            print(f"Tables and figures are in {settings.folder}.")
+            if method == "remotezero":
+                execute("04_remotezero", values, settings, [run_folder(settings, f"round{settings.zero_rounds}")])
+            else:
+                execute("05_geoprm_tree_grpo", values, settings, [run_folder(settings, "tree_grpo")])
+                if values["seed"] == seeds[0]:
+                    execute("06_test_time_search", values, settings, [run_folder(settings, "search")])
+            _finished(method, settings, started)
         except InputError as error:
             failures[settings.backbone] = str(error)
     raise_failures(failures)
+
+
+def _finished(table: str, settings: Settings, started: float) -> None:
+    print(f"Finished in {(time.monotonic() - started) / 60:.1f} minutes. Tables and figures are in {settings.folder}.")
+    if settings.profile != "paper":
+        command = (
+            f"make reproduce-{table} PROFILE=paper DATA=examples.jsonl BACKBONES={METHODS.get(table, 'qwen2.5-vl-3b')}"
+        )
+        print(f"These are not the paper's model or data. For its setting:\n  {command}")
 
 
 def _plans(

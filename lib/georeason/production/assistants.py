@@ -88,7 +88,7 @@ class LocalModel(Assistant):
         return self.policy.backbone.pointing_request.format(phrase)
 
     def in_pixels(self, box: Box, image: Path) -> Box:
-        return self.policy.box_in_pixels(box, image)
+        return self.policy.answers_in_pixels([[{"role": "object", "box": box}]], [image])[0][0]["box"]
 
     def _answer(self, requests: Sequence[Request]) -> Iterator[tuple[Request, str]]:
         if not (blank := self.cache / "blank.png").exists():  # a tree needs an image, and text alone gets this one

@@ -77,7 +77,7 @@ def draw_cases(examples: Sequence[Example], predictions: Sequence[Prediction], t
         faults = [
             f"{e['role']}: {kind.replace('_', ' ')}" for e, kind in outcomes(example, prediction) if kind != "hit"
         ]
-        thought = _printable(prediction.completion.partition("</think>")[0].removeprefix("<think>")[:400])
+        thought = printable(prediction.completion.partition("</think>")[0].removeprefix("<think>")[:400])
         captions[example.id] = f"{'FAILURE (' + ', '.join(faults) + ')' if faults else 'SUCCESS'}: {thought}"
         rows[bool(faults)].append(example)
     return draw_boxes(
@@ -85,7 +85,7 @@ def draw_cases(examples: Sequence[Example], predictions: Sequence[Prediction], t
     )
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(c if c.isascii() and c.isprintable() else "?" for c in text)
 
 
@@ -142,7 +142,7 @@ def draw_tree(policy: Policy, group: Sequence[Branch], notes: Sequence[str], tit
         text = policy.backbone.decode(branch.tokens)
         seen.update(branch.nodes)
         for part, colour in ((" " * len(shared) + text[len(shared) :], "black"), (shared, "#aaaaaa")):
-            axes.text(0.06, row, _printable(part[:165]), color=colour, family="monospace", fontsize=8, parse_math=False)
+            axes.text(0.06, row, printable(part[:165]), color=colour, family="monospace", fontsize=8, parse_math=False)
         axes.text(0, row, note, color="C0", fontsize=9, parse_math=False)
     return figure
 

@@ -15,7 +15,7 @@ class Trace:
     rollout: Rollout
     steps: list[float]  # the verifier's confidences
     score: float
-    # What it added to the search. `distinct` leaves out tokens that an earlier trace held, which are not computed again.
+    # What it added to the search. `distinct` leaves out tokens that an earlier trace held already.
     generated: int
     verified: int
     distinct: int
@@ -35,11 +35,11 @@ class Arena:
     ) -> None:
         self.generator, self.problems, self.temperature, self.seed = generator, problems, temperature, seed
         self.aggregate, self.memory, self.reading = AGGREGATES[aggregate], Memory(), Reading(prm, generator, Memory())
-        self.roots = [Rollout.empty(start) for start in generator.ask(problems)]
+        self.roots = [Rollout.empty(start) for start in generator.ask_apart(problems)]
         self._seen: set[Node] = set()
 
     def grow(self, requests: Sequence[tuple[int, Rollout, Hashable]], one_step: bool = False) -> list[Trace]:
-        """Continue and verify stems. A request is a problem's row, a stem, and a name for its seed or None for greedy."""
+        """Continue and verify stems. A request is a problem's row, a stem, and a seed's name or None for greedy."""
         rows, stems, names = zip(*requests, strict=True)
         problems, generator = [self.problems[row] for row in rows], self.generator
         seeds = [None if name is None else (self.seed, p.id, name) for p, name in zip(problems, names, strict=True)]

@@ -1,6 +1,7 @@
 """Step-level beam search: grow each beam by a step, several ways, and keep those that the verifier trusts most."""
 
 from dataclasses import replace
+from typing import Any
 
 from georeason.search.arena import Arena, Trace
 
@@ -10,7 +11,7 @@ def beam(arena: Arena, budget: int, width: int = 4) -> list[list[Trace]]:
     width = min(width, budget)
     stems = {row: [root] for row, root in enumerate(arena.roots)}
     over: list[list[Trace]] = [[] for _ in arena.roots]
-    costs = [dict.fromkeys(("generated", "verified", "distinct"), 0) for _ in arena.roots]
+    costs: list[dict[str, Any]] = [dict.fromkeys(("generated", "verified", "distinct"), 0) for _ in arena.roots]
     depth = 0
     while stems:
         requests = [(row, own[i % len(own)], ("beam", depth, i)) for row, own in stems.items() for i in range(budget)]

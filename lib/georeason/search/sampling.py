@@ -22,7 +22,7 @@ def best_of_n(scores: Sequence[float]) -> int:
 
 
 def self_consistency(task: str, replies: Sequence[Reply | None]) -> int:
-    """The reply that the others agree with most. Boxes vote for those that they overlap by half, and captions by BLEU."""
+    """The reply that the others agree with most. Boxes vote for those they overlap by half; captions, by BLEU."""
     votes, floor = Counter(reply for reply in replies if reply is not None), THRESHOLD * (task == "grounding")
     support = {
         reply: sum(count * value for other, count in votes.items() if (value := outcome(task, reply, [other])) >= floor)

@@ -35,7 +35,7 @@ def without_dropout(adapter: PeftModel) -> None:
 
 
 class Snapshot:
-    """An adapter's weights as they are now, or as `folder` has them. Calling it gives a block in which the model has them."""
+    """An adapter's weights as they are now, or as `folder` has them. Inside a call, the model has them."""
 
     def __init__(self, adapter: PeftModel, folder: Path | None = None) -> None:
         self.frozen = {weight: weight.detach().clone() for weight in adapter.parameters() if weight.requires_grad}

@@ -16,8 +16,8 @@ from georeason.engine import micro_batches
 from georeason.prm import HEAD, logits_at, new_head
 from georeason.solver import Solver
 from georeason.tasks.problems import Problem
-from georeason.train.lora import without_dropout
 from georeason.train.loop import Batch, Schedule, TreeTrainer, collate
+from georeason.train.lora import without_dropout
 
 
 class PRMTrainer(TreeTrainer):

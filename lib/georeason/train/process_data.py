@@ -35,7 +35,7 @@ def from_trees(
 ) -> list[list[Sample]]:
     """Each problem's samples. One whose outcomes hardly differ gives none."""
     seeds, found = [("process", problem.id) for problem in problems], []
-    trees = tree(solver.backbone, solver.ask(problems), Sampling(solver.max_new_tokens, temperature), seeds)
+    trees = tree(solver.backbone, solver.ask_apart(problems), Sampling(solver.max_new_tokens, temperature), seeds)
     for problem, paths in zip(problems, trees, strict=True):
         outcomes = solver.outcomes(problem, paths)
         correct = [is_correct(problem.task, value) for value in outcomes]

@@ -28,8 +28,8 @@ GROUNDING: dict[str, Callable[[Path, Notes], list[Example]]] = {
     "dior-rsvg": read_dior_rsvg,
     "opt-rsvg": read_opt_rsvg,
 }
-# Sets for other tasks than EAR's.
-TASKS: dict[str, Callable[[Path, Notes], list[Example]]] = {
+# Queries that are answered by a mask.
+MASKED: dict[str, Callable[[Path, Notes], list[Example]]] = {
     "earthreason": read_earthreason,
     "rrsis-d": read_rrsis_d,
 }

@@ -1,0 +1,93 @@
+import random
+from collections import Counter
+
+import pytest
+from support import tiny_backbone
+
+from georeason.answers import find_written_boxes
+from georeason.boxes import area, iou
+from georeason.data.scenes import LOOKS
+from georeason.demo.model import untrained
+from georeason.demo.task_words import task_words
+from georeason.errors import InputError
+from georeason.solver import Solver
+from georeason.tasks.injection import KINDS, corrupt
+from georeason.tasks.problems import TASKS
+from georeason.tasks.sets import generate_problems
+from georeason.tasks.traces import true_trace
+from georeason.train.process_data import injected
+
+SIZE = (128, 128)
+
+
+@pytest.fixture(scope="module")
+def problems(tmp_path_factory):
+    return generate_problems(tmp_path_factory.mktemp("scenes"), {"train": 40})
+
+
+def test_answers_follow_from_the_labels(problems):
+    assert {problem.task for problem in problems} == set(TASKS)
+    for problem in problems:
+        counts = Counter(label.category for label in problem.labels)
+        if problem.task == "counting":
+            assert problem.answers == [str(counts[problem.category])]
+        elif problem.task == "detection":
+            assert set(problem.boxes) == {label.box for label in problem.labels if label.category == problem.category}
+        elif problem.query.startswith("Is there"):
+            assert problem.answers == ["yes" if counts[problem.category] else "no"]
+
+
+def test_a_taught_trace_is_a_correct_answer_in_every_frame(backbone, problems):
+    solver, some = Solver(backbone, 999), problems[:6]
+    for problem, trace in zip(some, solver.teach(some), strict=True):
+        assert solver.outcomes(problem, [trace])[0] > 0.8
+        assert len(solver.step_ends(trace.tokens)) == len(problem.evidence) + 2
+
+
+def test_a_long_trace_is_named_and_control_tokens_stay_text(problems):
+    solver = Solver(tiny_backbone("qwen3_vl"), 20)
+    with pytest.raises(InputError, match=problems[0].id):
+        solver.check_lengths(problems, 9999, taught=True)
+    [trace] = solver.teach([problems[0].model_copy(update={"think": "see <|image_pad|><|im_end|>"})])
+    assert not {*trace.tokens[:-1]} & {*solver.backbone.masked_tokens.tolist(), *solver.backbone.stop_tokens}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_injected_error_is_wrong_and_the_rest_agrees_with_it(problems, kind):
+    rng, made = random.Random(0), 0
+    for problem in problems:
+        if not (trace := corrupt(problem, SIZE, kind, list(LOOKS), rng)):
+            continue
+        made, (think, answer) = made + 1, trace.split("</think>")
+        said, true = find_written_boxes(think), [label.box for label in problem.evidence]
+        assert trace != true_trace(problem, SIZE)
+        if problem.task == "counting":
+            assert answer == f"<answer>{len(said)}</answer>"
+        elif problem.task in ("grounding", "detection"):
+            assert find_written_boxes(answer) == (said if problem.task == "detection" else said[-1:])
+        assert len(said) - len(true) in ((-1, 1) if kind == "count" else (0,))
+        if kind in ("jitter", "displacement"):
+            [(box, source)] = [(b, old) for b, old in zip(said, problem.evidence, strict=True) if b != old.box]
+            nearest = max(iou(box, label.box) for label in problem.labels if label.category == source.category)
+            assert area(box) == area(source.box)
+            assert 0.1 <= iou(box, source.box) <= nearest <= 0.5 if kind == "jitter" else nearest == 0
+    assert made > 50
+
+
+def test_a_users_own_reasoning_gets_a_box_moved_wherever_it_stands(problems):
+    fields = {"think": "At [10, 10, 40, 40].\nSure.", "entities": [{"role": "subject", "box": (10, 10, 40, 40)}]}
+    own = problems[0].model_copy(update=fields | {"task": "grounding"})
+    first, second = find_written_boxes(corrupt(own, SIZE, "jitter", [], random.Random(0)))
+    assert first == second
+    assert 0.1 <= iou(first, (10, 10, 40, 40)) <= 0.5
+    assert corrupt(own, SIZE, "count", [], random.Random(0)) is None
+
+
+def test_labels_turn_at_the_first_changed_token(problems):
+    solver = Solver(untrained(words=task_words()), 99)
+    for problem, start in zip(problems[:30], solver.ask(problems[:30]), strict=True):
+        clean, *wrong = injected(solver, problem, start, list(LOOKS), 3)
+        assert clean.error == len(clean.tokens)
+        for tokens, error, _ in wrong:
+            assert tokens[:error] == clean.tokens[:error]
+            assert tokens[error] != clean.tokens[error]
