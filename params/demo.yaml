@@ -19,6 +19,12 @@ grpo_validations: 4
 zero_steps: 30
 zero_learning_rate: 0.014
 solver_max_tokens: 80
-solver_sft_batch: 8
+solver_sft_batch: 16
 solver_sft_learning_rate: 0.01
 segmenter_side: 192  # the scenes have 128 px
+process_trees: 600
+process_injections: 6
+prm_batch: 8
+prm_epochs: 1
+prm_tail: 8
+prm_learning_rate: 0.01

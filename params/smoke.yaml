@@ -16,7 +16,7 @@ grpo_validations: 2
 zero_rounds: 2
 zero_steps: 2
 contest_objects: 8
-solver_scenes: 4
+solver_scenes: 6
 solver_test_scenes: 2
 solver_max_tokens: 80
 solver_steps: 1

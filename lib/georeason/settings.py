@@ -126,7 +126,7 @@ class Settings(BaseModel):
     segmenter_side: int = Field(1024, ge=128, le=2048, multiple_of=32)
     contest_objects: PositiveInt = 200
 
-    solver_scenes: PositiveInt = 4000
+    solver_scenes: PositiveInt = 18000
     solver_test_scenes: PositiveInt = 200
     solver_chips: NonNegativeInt = 0
     solver_held_out_chips: NonNegativeInt = 0
@@ -150,6 +150,7 @@ class Settings(BaseModel):
     process_min_std: NonNegativeFloat = 0.1
     prm_epochs: PositiveFloat = 2
     prm_batch: PositiveInt = 16
+    prm_tail: PositiveInt | None = None
     prm_learning_rate: PositiveFloat | None = None  # in place of sft_learning_rate
     search_budget: int = Field(32, ge=1, le=1024)
     search_temperature: PositiveFloat = 0.8

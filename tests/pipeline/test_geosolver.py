@@ -55,6 +55,9 @@ def test_a_stored_prm_is_the_one_beside_the_policy(shop):
     ours, theirs = (prm.steps(shop.data.test, prm.solver.teach(shop.data.test)) for prm in (beside, alone))
     assert ours[0] == pytest.approx(theirs[0], abs=1e-4)
     assert abs(ours[0][0] - 0.5) > 1e-3
+    shop.adapter(None)
+    with pytest.raises(InputError, match="replaced"):
+        beside.steps(shop.data.test, beside.solver.teach(shop.data.test))
     with pytest.raises(InputError, match="not a finished GeoPRM"):
         load_prm(run_solver_sft(shop))
 

@@ -66,6 +66,8 @@ def test_an_injected_error_is_wrong_and_the_rest_agrees_with_it(problems, kind):
         elif problem.task in ("grounding", "detection"):
             assert find_written_boxes(answer) == (said if problem.task == "detection" else said[-1:])
         assert len(said) - len(true) in ((-1, 1) if kind == "count" else (0,))
+        if kind == "attribute" and problem.task == "grounding":
+            assert said[-1] in {label.box for label in problem.labels} - {*true}
         if kind in ("jitter", "displacement"):
             [(box, source)] = [(b, old) for b, old in zip(said, problem.evidence, strict=True) if b != old.box]
             nearest = max(iou(box, label.box) for label in problem.labels if label.category == source.category)

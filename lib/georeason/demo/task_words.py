@@ -33,7 +33,6 @@ def with_task_words(base: Backbone) -> Backbone:
     old, new = (backbone.tokenizer.get_vocab() for backbone in (base, larger))
     weights, used = base.model.state_dict(), [old[f" {kind}"] for kind in LOOKS] + [old[place] for place in PLACES]
     known = {word: old[word] for word in new if word in old}
-    known |= {place.strip(): old[place] for place in PLACES}
     ours, theirs = (module.INSTRUCTION.replace("{frame}", str(FRAME)) for module in (traces, answers))
     known[ours] = old[theirs]
     torch.manual_seed(0)

@@ -57,7 +57,16 @@ def run_prm(shop: Workshop, variant: str = GEOPRM) -> Run:
             rate = settings.prm_learning_rate or settings.sft_learning_rate
             schedule = schedule_for(settings, "sft", steps, settings.prm_batch, rate)
             folder = run.folder / "checkpoints"
-            trainer = PRMTrainer(shop.solver, shop.adapter(sft), rows, by_id, schedule, folder, variant == OUTCOME_ONLY)
+            trainer = PRMTrainer(
+                shop.solver,
+                shop.adapter(sft),
+                rows,
+                by_id,
+                schedule,
+                folder,
+                variant == OUTCOME_ONLY,
+                settings.prm_tail,
+            )
             fit(run, trainer)
             save_file(trainer.head.state_dict(), run.folder / HEAD)
             write_json(run.folder / "data.json", {"samples": _size(rows), "images": len(rows)})

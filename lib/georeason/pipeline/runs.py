@@ -119,5 +119,5 @@ def run_folder(settings: Settings, name: str) -> Path:
         if settings.seed and name not in ("baseline", "check", "start", "rewards", "process")
         else ""
     )
-    parts = [name, settings.ablation if name.startswith(("ear", "round", "rewards")) else "", settings.variant, seed]
+    parts = [name, settings.ablation if name.startswith(("ear", "round")) else "", settings.variant, seed]
     return settings.folder / "runs" / settings.backbone / "-".join(filter(None, parts))

@@ -1,5 +1,7 @@
 """Which finished runs belong in one table."""
 
+from pathlib import Path
+
 from georeason.errors import InputError
 from georeason.pipeline.data import Data
 from georeason.pipeline.ear import STAGES
@@ -13,8 +15,10 @@ Results = dict[str, dict[str, Run]]  # by backbone, then by stage or ablation
 def finished_runs(settings: Settings, data: Data) -> Results:
     """Every backbone's finished runs for this seed and variant, on this very data. A backbone may have none."""
     folders = sorted((settings.folder / "runs").glob("*/"))
-    # One that has only run RemoteZero is not a missing row of EAR's tables.
-    backbones = [folder.name for folder in folders if any(folder.glob("baseline*")) or not any(folder.glob("start*"))]
+    # One that has only run other methods is not a missing row of EAR's tables.
+    backbones = [
+        folder.name for folder in folders if any(folder.glob("baseline*")) or not any(map(_is_other, folder.iterdir()))
+    ]
     results = {name: _runs(settings.model_copy(update={"backbone": name}), data) for name in backbones}
     if not any(results.values()):
         raise InputError(
@@ -36,6 +40,10 @@ def across_seeds(settings: Settings, data: Data, results: Results) -> dict[str, 
                     if name != "baseline" and name in others and alike(runs[name], others[name], "seed", "sft"):
                         merged.setdefault(backbone, {}).setdefault(name, []).append(others[name])
     return merged
+
+
+def _is_other(run: Path) -> bool:
+    return run.name.startswith(("start", "solver_sft"))
 
 
 def _runs(settings: Settings, data: Data) -> dict[str, Run]:

@@ -17,7 +17,7 @@ from georeason.tasks.traces import PIXELS, true_trace, write_trace
 
 KINDS = ("jitter", "displacement", "count", "attribute")
 BOX_KINDS = KINDS[:2]
-JITTER = (0.1, 0.5)  # a jittered box's IoU with its source
+JITTER, REPEAT = (0.1, 0.5), (0.3, 0.9)  # the IoU with its source of a jittered box, and of one counted twice
 TRIES = 60
 Size = tuple[int, int]
 
@@ -46,9 +46,12 @@ def _wrong_evidence(
     if kind in BOX_KINDS:
         axes = (0, 1) if task == "grounding" else (0,)  # a relation in the query must still seem to hold
         return _moved(evidence, problem.labels, size, kind, axes, rng) if evidence else None
+    if kind == "attribute" and task == "grounding":  # a look-alike, of which the query does not hold
+        alike = [label for label in problem.labels if label.category == evidence[-1].category and label not in evidence]
+        return [*evidence[:-1], rng.choice(alike)] if alike else None
     if kind == "attribute":
         others = [name for name in classes if evidence and name != evidence[0].category]
-        if problem.category or task == "grounding" or not others:  # the query names the class
+        if problem.category or not others:  # the query names the class
             return None
         other = rng.choice(others)
         return [replace(label, category=other) for label in evidence]
@@ -58,6 +61,10 @@ def _wrong_evidence(
     if len(evidence) > least and (len(evidence) >= most or rng.random() < 0.5):
         left_out = rng.choice(evidence)
         return [label for label in evidence if label is not left_out]
+    if evidence and rng.random() < 0.5:  # counted twice, a little aside
+        twice = rng.choice(evidence)
+        again = next(_nearby(twice.box, size, rng, REPEAT), None)
+        return again and left_to_right([*evidence, replace(twice, box=again)])
     model = Label(problem.category or evidence[0].category, rng.choice(evidence or problem.labels).box)
     for box in _elsewhere(model.box, size, rng):
         if not _overlaps(box, [label for label in problem.labels if label.category == model.category]):
@@ -85,11 +92,11 @@ def _moved(
     return None
 
 
-def _nearby(box: Box, size: Size, rng: random.Random) -> Iterator[Box]:
+def _nearby(box: Box, size: Size, rng: random.Random, overlap: tuple[float, float] = JITTER) -> Iterator[Box]:
     for _ in range(TRIES):
         x, y = (round(rng.uniform(-1, 1) * (box[axis + 2] - box[axis])) for axis in (0, 1))
         moved = (box[0] + x, box[1] + y, box[2] + x, box[3] + y)
-        if JITTER[0] <= iou(moved, box) <= JITTER[1] and intersection(moved, (0, 0, *size)) == moved:
+        if overlap[0] <= iou(moved, box) <= overlap[1] and intersection(moved, (0, 0, *size)) == moved:
             yield moved
 
 

@@ -13,9 +13,10 @@ from georeason.data.splits import Split
 from georeason.files import replacing
 from georeason.progress import track
 from georeason.tasks.posing import pose
-from georeason.tasks.problems import Problem
+from georeason.tasks.problems import TASKS, Problem
 
 CROWD = (2, 5)
+OTHER_TASKS = 2  # of a training scene, beside grounding: they mostly list the same objects
 PARTLY_LABELLED = ("vehicle",)  # in NWPU VHR-10
 
 
@@ -33,7 +34,9 @@ def generate_problems(folder: Path, scenes: dict[Split, int]) -> list[Problem]:
                 pixels.save(scratch, compress_level=1)
             related = [f for f in facts(labels) if f.subject.category == crowd != f.objects[0].category]
             image = LabelledImage(path, labels)
-            problems += pose(image, split, list(describe(choose(related, 1, rng), image, split, rng)), list(LOOKS))
+            posed = pose(image, split, list(describe(choose(related, 1, rng), image, split, rng)), list(LOOKS))
+            kept = {"grounding", *rng.sample(TASKS[1:], OTHER_TASKS)} if split == "train" else TASKS
+            problems += (problem for problem in posed if problem.task in kept)
     return problems
 
 

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from georeason.backbones import Backbone
+from georeason.errors import InputError
 
 
 def new_adapter(backbone: Backbone, rank: int, alpha: float, dropout: float = 0.0, seed: int = 0) -> PeftModel:
@@ -39,12 +40,15 @@ class Snapshot:
 
     def __init__(self, adapter: PeftModel, folder: Path | None = None) -> None:
         self.frozen = {weight: weight.detach().clone() for weight in adapter.parameters() if weight.requires_grad}
+        self.adapter = adapter
         if folder:
             with self():
                 load_weights(adapter, folder)
 
     @contextmanager
     def __call__(self) -> Iterator[None]:
+        if not any(weight in self.frozen for weight in self.adapter.parameters()):
+            raise InputError("A later stage has replaced this model's adapter. Run the cell that made it again.")
         current = {weight: weight.data for weight in self.frozen}
         try:
             for weight, frozen in self.frozen.items():

@@ -23,7 +23,8 @@ from georeason.train.lora import without_dropout
 class PRMTrainer(TreeTrainer):
     """A row of `data` holds one image's samples: their problems' `ids`, their `tokens` and their `errors`.
 
-    With `outcome_only`, a sample's last token is the only one that is taught.
+    With `outcome_only`, a sample's last token is the only one that is taught. Otherwise `tail` masks all but that
+    many of its wrong tokens: the later ones teach little, and are most of the cost.
     """
 
     label = "GeoPRM"
@@ -37,6 +38,7 @@ class PRMTrainer(TreeTrainer):
         schedule: Schedule,
         folder: Path,
         outcome_only: bool = False,
+        tail: int | None = None,
     ) -> None:
         self.head = adapter.confidence_head = new_head(solver.backbone)  # there, the optimizer finds it
         super().__init__(
@@ -48,6 +50,7 @@ class PRMTrainer(TreeTrainer):
             data_collator=collate,
         )
         self.solver, self.problems, self.outcome_only = solver, problems, outcome_only
+        self.tail = None if outcome_only else tail
         without_dropout(adapter)
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
@@ -55,6 +58,8 @@ class PRMTrainer(TreeTrainer):
         ids, tokens, errors = ([x for row in batch.items for x in row[name]] for name in ("ids", "tokens", "errors"))
         problems = {name: self.problems[name] for name in ids}
         starts = dict(zip(problems, self.solver.ask(list(problems.values())), strict=True))
+        if self.tail:
+            tokens = [own[: error + self.tail] for own, error in zip(tokens, errors, strict=True)]
         traces = [starts[name].extend(own) for name, own in zip(ids, tokens, strict=True)]
         taught = [
             [(node, index < error) for index, node in enumerate(trace.nodes)][-1 if self.outcome_only else 0 :]
