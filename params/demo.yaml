@@ -23,8 +23,11 @@ solver_sft_batch: 16
 solver_sft_learning_rate: 0.01
 segmenter_side: 192  # the scenes have 128 px
 process_trees: 600
-process_injections: 6
+process_injections: 5
 prm_batch: 8
 prm_epochs: 1
 prm_tail: 8
 prm_learning_rate: 0.01
+solver_steps: 80
+solver_prompts: 12
+solver_learning_rate: 0.002

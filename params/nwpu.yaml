@@ -27,3 +27,19 @@ zero_evolve: false  # the cut-down policy can no longer answer yes or no
 zero_rounds: 2
 zero_steps: 15
 zero_learning_rate: 0.003
+solver_chips: 2
+solver_held_out_chips: 1
+solver_instruction: "Reply <think>steps</think><answer>answer</answer>, boxes {frame}."
+solver_max_tokens: 160
+solver_sft_batch: 2
+solver_sft_learning_rate: 0.01
+solver_steps: 20
+solver_prompts: 2
+solver_ablations: false
+process_trees: 20
+process_injections: 5
+prm_epochs: 1
+prm_batch: 2
+prm_tail: 10
+prm_learning_rate: 0.005
+search_budget: 8

@@ -16,6 +16,18 @@ from georeason.solver import Solver
 from georeason.train.lora import Snapshot, new_adapter
 
 
+@pytest.fixture(autouse=True)
+def any_text_is_an_answer(monkeypatch):
+    monkeypatch.setattr("georeason.search.arena.read_reply", lambda *_: "an answer")
+
+
+def test_a_trace_without_an_answer_scores_nothing(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    solver = generator()
+    [[trace]] = greedy(Arena(solver, judge(solver), noise_problems(tmp_path, 1)))
+    assert trace.score == 0 < min(trace.steps)
+
+
 def generator():
     """A quarter of its tokens end a step."""
     solver = Solver(tiny_backbone("qwen2_5_vl"), 14, "Think")
@@ -64,7 +76,7 @@ def test_a_shared_base_gives_each_adapter_its_own_results(tmp_path):
             hidden = solver.backbone.model.model(**inputs).last_hidden_state[0, -len(trace.rollout.nodes) :]
             plain = prm.head(hidden)[solver.step_ends(trace.rollout.tokens), 0].sigmoid()
         assert trace.steps == pytest.approx(plain.tolist(), abs=1e-4)
-        assert arena.is_over(trace)
+        assert arena.is_over(trace.rollout)
 
 
 def test_another_familys_trace_is_read_in_the_prms_own_frame_and_tokens(tmp_path):

@@ -65,7 +65,7 @@ def test_an_injected_error_is_wrong_and_the_rest_agrees_with_it(problems, kind):
             assert answer == f"<answer>{len(said)}</answer>"
         elif problem.task in ("grounding", "detection"):
             assert find_written_boxes(answer) == (said if problem.task == "detection" else said[-1:])
-        assert len(said) - len(true) in ((-1, 1) if kind == "count" else (0,))
+        assert len(said) - len(true) == {"omission": -1, "addition": 1}.get(kind, 0)
         if kind == "attribute" and problem.task == "grounding":
             assert said[-1] in {label.box for label in problem.labels} - {*true}
         if kind in ("jitter", "displacement"):
@@ -73,7 +73,7 @@ def test_an_injected_error_is_wrong_and_the_rest_agrees_with_it(problems, kind):
             nearest = max(iou(box, label.box) for label in problem.labels if label.category == source.category)
             assert area(box) == area(source.box)
             assert 0.1 <= iou(box, source.box) <= nearest <= 0.5 if kind == "jitter" else nearest == 0
-    assert made > 50
+    assert made > 20
 
 
 def test_a_users_own_reasoning_gets_a_box_moved_wherever_it_stands(problems):
@@ -82,7 +82,7 @@ def test_a_users_own_reasoning_gets_a_box_moved_wherever_it_stands(problems):
     first, second = find_written_boxes(corrupt(own, SIZE, "jitter", [], random.Random(0)))
     assert first == second
     assert 0.1 <= iou(first, (10, 10, 40, 40)) <= 0.5
-    assert corrupt(own, SIZE, "count", [], random.Random(0)) is None
+    assert corrupt(own, SIZE, "omission", [], random.Random(0)) is None
 
 
 def test_labels_turn_at_the_first_changed_token(problems):

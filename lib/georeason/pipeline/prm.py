@@ -96,7 +96,7 @@ def verdicts(prm: GeoPRM, problems: Sequence[Problem], classes: Sequence[str]) -
     for batch in track(batches(problems, solver.questions_at_once(len(KINDS) + OWN_SAMPLES)), "Judging test traces"):
         starts, found = solver.ask(batch), []
         for problem, start in zip(batch, starts, strict=True):
-            for tokens, error, kind in injected(solver, problem, start, classes, len(KINDS)):
+            for tokens, error, kind in injected(solver, problem, start, classes, len(KINDS), KINDS):
                 step = sum(end < error for end in solver.step_ends(tokens))
                 found.append((problem, start.extend(tokens), {"kind": kind, "error_step": step}))
         owners = [(problem, start, n) for problem, start in zip(batch, starts, strict=True) for n in range(OWN_SAMPLES)]

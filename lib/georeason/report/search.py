@@ -120,7 +120,9 @@ def verifiers(searched: Searched, outcome_only: Run | None) -> pd.DataFrame:
     results = {"geoprm": searched.result("best_of_n", top)}
     if outcome_only:
         results["outcome_only"] = _rescored(searched, outcome_only, AGGREGATES["last"])
-    results["likelihood"] = searched.chosen("samples", top, lambda _, own: best_of_n([c.likelihood for c in own]))
+    results["likelihood"] = searched.chosen(
+        "samples", top, lambda p, own: _best_answer(p, own, [c.likelihood for c in own])
+    )
     results["voting"] = searched.result("self_consistency", top)
     return estimate_table(
         {(name, task): own for name, r in results.items() for task, own in estimates(r.metric).items()}
@@ -141,7 +143,14 @@ def process_data(searched: Searched, main: Run, others: Mapping[str, tuple[Run, 
 
 def _rescored(searched: Searched, run: Run, aggregate: Callable[[Sequence[float]], float]) -> Result:
     steps = rescored(run)
-    return searched.chosen("samples", searched.budget, lambda p, _: best_of_n(list(map(aggregate, steps[p.id]))))
+    return searched.chosen(
+        "samples", searched.budget, lambda p, own: _best_answer(p, own, list(map(aggregate, steps[p.id])))
+    )
+
+
+def _best_answer(problem: Problem, own: Sequence[Candidate], scores: Sequence[float]) -> int:
+    """As with GeoPRM, a sample without an answer comes last."""
+    return max(range(len(own)), key=lambda i: (read_reply(problem.task, own[i]) is not None, scores[i]))
 
 
 def _costs(candidate: Candidate) -> tuple[int, int, int]:

@@ -8,6 +8,7 @@ from georeason.prm import GeoPRM, Reading
 from georeason.rewards.process import AGGREGATES
 from georeason.solver import Solver
 from georeason.tasks.problems import Problem
+from georeason.tasks.traces import read_reply
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Arena:
         self.aggregate, self.memory, self.reading = AGGREGATES[aggregate], Memory(), Reading(prm, generator, Memory())
         self.roots = [Rollout.empty(start) for start in generator.ask_apart(problems)]
         self._seen: set[Node] = set()
+        self._answered: dict[Node, bool] = {}
 
     def grow(self, requests: Sequence[tuple[int, Rollout, Hashable]], one_step: bool = False) -> list[Trace]:
         """Continue and verify stems. A request is a problem's row, a stem, and a seed's name or None for greedy."""
@@ -48,12 +50,17 @@ class Arena:
         )
         rollouts = regrow(generator.backbone, stems, sampling, seeds, self.memory)
         confidences = self.reading.steps(problems, rollouts)
-        return list(map(self._trace, rollouts, confidences))
+        return list(map(self._trace, problems, rollouts, confidences))
 
-    def is_over(self, trace: Trace) -> bool:
-        return trace.rollout.finished or len(trace.rollout.nodes) >= self.generator.max_new_tokens
+    def is_over(self, rollout: Rollout) -> bool:
+        return rollout.finished or len(rollout.nodes) >= self.generator.max_new_tokens
 
-    def _trace(self, rollout: Rollout, steps: list[float]) -> Trace:
+    def _trace(self, problem: Problem, rollout: Rollout, steps: list[float]) -> Trace:
+        """One that ends without an answer of its task's kind scores 0."""
+        if self.is_over(rollout) and rollout.leaf not in self._answered:
+            reply = read_reply(problem.task, self.generator.prediction(problem, rollout))
+            self._answered[rollout.leaf] = reply is not None
+        score = self.aggregate(steps) * self._answered.get(rollout.leaf, True)
         new = set(rollout.nodes[rollout.inherited :]) - self._seen
         self._seen |= new
-        return Trace(rollout, steps, self.aggregate(steps), rollout.sampled, self.reading.new_tokens(rollout), len(new))
+        return Trace(rollout, steps, score, rollout.sampled, self.reading.new_tokens(rollout), len(new))

@@ -22,8 +22,8 @@ def beam(arena: Arena, budget: int, width: int = 4) -> list[list[Trace]]:
         stems, depth = {}, depth + 1
         for row, traces in grown.items():
             kept = sorted([*over[row], *traces.values()], key=_rank, reverse=True)[:width]
-            over[row] = [trace for trace in kept if arena.is_over(trace)]
-            if going := [trace.rollout for trace in kept if not arena.is_over(trace)]:
+            over[row] = [trace for trace in kept if arena.is_over(trace.rollout)]
+            if going := [trace.rollout for trace in kept if not arena.is_over(trace.rollout)]:
                 stems[row] = going
     return [[replace(own[0], **cost)] for own, cost in zip(over, costs, strict=True)]
 

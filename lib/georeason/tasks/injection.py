@@ -15,7 +15,7 @@ from georeason.tasks.posing import MAX_EVIDENCE, asks_where, conclude, left_to_r
 from georeason.tasks.problems import Problem
 from georeason.tasks.traces import PIXELS, true_trace, write_trace
 
-KINDS = ("jitter", "displacement", "count", "attribute")
+KINDS = ("jitter", "displacement", "omission", "addition", "attribute")
 BOX_KINDS = KINDS[:2]
 JITTER, REPEAT = (0.1, 0.5), (0.3, 0.9)  # the IoU with its source of a jittered box, and of one counted twice
 TRIES = 60
@@ -58,9 +58,11 @@ def _wrong_evidence(
     if task == "grounding" or asks_where(problem.query):
         return None
     least, most = (0, 1) if task == "vqa" else (1, MAX_EVIDENCE)
-    if len(evidence) > least and (len(evidence) >= most or rng.random() < 0.5):
-        left_out = rng.choice(evidence)
-        return [label for label in evidence if label is not left_out]
+    if kind == "omission":
+        left_out = rng.choice(evidence) if len(evidence) > least else None
+        return [label for label in evidence if label is not left_out] if left_out else None
+    if len(evidence) >= most:
+        return None
     if evidence and rng.random() < 0.5:  # counted twice, a little aside
         twice = rng.choice(evidence)
         again = next(_nearby(twice.box, size, rng, REPEAT), None)

@@ -19,6 +19,8 @@ from georeason.tasks.problems import Problem
 from georeason.train.loop import Batch, Schedule, TreeTrainer, collate
 from georeason.train.lora import without_dropout
 
+WHOLE = 5  # one sample in this many keeps all its tokens, so that confidence stays low after an error
+
 
 class PRMTrainer(TreeTrainer):
     """A row of `data` holds one image's samples: their problems' `ids`, their `tokens` and their `errors`.
@@ -59,7 +61,7 @@ class PRMTrainer(TreeTrainer):
         problems = {name: self.problems[name] for name in ids}
         starts = dict(zip(problems, self.solver.ask(list(problems.values())), strict=True))
         if self.tail:
-            tokens = [own[: error + self.tail] for own, error in zip(tokens, errors, strict=True)]
+            tokens = [own[: errors[i] + self.tail] if i % WHOLE else own for i, own in enumerate(tokens)]
         traces = [starts[name].extend(own) for name, own in zip(ids, tokens, strict=True)]
         taught = [
             [(node, index < error) for index, node in enumerate(trace.nodes)][-1 if self.outcome_only else 0 :]

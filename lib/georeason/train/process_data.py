@@ -15,6 +15,8 @@ from georeason.tasks.traces import true_trace
 from georeason.train.tree_grpo import EntropyTree, leaf_rewards
 
 CLEAN, ROLLOUT = "clean", "rollout"
+# Omissions are the hardest to see. A reward model that misses them makes a search prefer short traces.
+TRAINING_MIX = (*KINDS, "omission", "omission", "attribute")
 
 
 class Sample(NamedTuple):
@@ -43,12 +45,19 @@ def from_trees(
     return found
 
 
-def injected(solver: Solver, problem: Problem, start: Node, classes: Sequence[str], count: int) -> list[Sample]:
+def injected(
+    solver: Solver,
+    problem: Problem,
+    start: Node,
+    classes: Sequence[str],
+    count: int,
+    kinds: Sequence[str] = TRAINING_MIX,
+) -> list[Sample]:
     """The true trace, then up to `count` with one error each. The kinds of error take turns."""
     rng, view = random.Random(problem.id), start.tree.view
     clean = solver.trace_tokens(true_trace(problem, view.size), view)
     samples = [Sample(clean, len(clean), CLEAN)]
-    for kind in _turns(rng, count):
+    for kind in _turns(rng, kinds, count):
         if len(samples) <= count and (trace := corrupt(problem, view.size, kind, classes, rng)):
             tokens = solver.trace_tokens(trace, view)
             if all(tokens != sample.tokens for sample in samples):  # a coarse frame can round an error away
@@ -57,6 +66,6 @@ def injected(solver: Solver, problem: Problem, start: Node, classes: Sequence[st
     return samples if len(samples) > 1 else []
 
 
-def _turns(rng: random.Random, count: int) -> Iterator[str]:
+def _turns(rng: random.Random, kinds: Sequence[str], count: int) -> Iterator[str]:
     for _ in range(count):
-        yield from rng.sample(KINDS, len(KINDS))
+        yield from rng.sample(kinds, len(kinds))
