@@ -30,4 +30,4 @@ prm_tail: 8
 prm_learning_rate: 0.01
 solver_steps: 80
 solver_prompts: 12
-solver_learning_rate: 0.002
+solver_learning_rate: 0.0005

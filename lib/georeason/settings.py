@@ -122,6 +122,7 @@ class Settings(BaseModel):
     verifier_url: str = ""
     verifier_question: str = Field("", pattern=r"^$|\{query\}")
     tight_reward: bool = False
+    tight_rounds: PositiveInt = 2  # the last ones; those before use the paper's reward
     segmenter: str = "facebook/sam2.1-hiera-tiny"
     segmenter_side: int = Field(1024, ge=128, le=2048, multiple_of=32)
     contest_objects: PositiveInt = 200

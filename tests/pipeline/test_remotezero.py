@@ -1,24 +1,29 @@
 import json
 import random
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 from support import tiny_backbone
 
 from georeason.backbones import load_backbone
+from georeason.boxes import area
 from georeason.cli import main
+from georeason.data.masks import encode
 from georeason.demo.model import untrained
 from georeason.engine import hidden_states
 from georeason.errors import InputError
 from georeason.files import digest, read_json
-from georeason.pipeline import models, remotezero
+from georeason.metrics import grounding_tally, measure
+from georeason.pipeline import models, remotezero, reward_studies
 from georeason.pipeline.data import prepare_data
 from georeason.pipeline.models import load_policy
 from georeason.pipeline.queries import prepare_queries
 from georeason.pipeline.remotezero import probe, run_rounds
 from georeason.policy import Policy
 from georeason.report.remotezero import write_round_tables
+from georeason.report.reward_studies import segmentation, tightness
 from georeason.rewards.verifier import Verdict
 from georeason.settings import load_settings
 from georeason.verifiers import LocalVerifier
@@ -120,3 +125,40 @@ def test_a_growing_set_and_another_model_as_the_first_verifier(pointer, tmp_path
     probes = sorted(data.train, key=lambda example: digest(example.id))
     expected = probe(LocalVerifier(load_backbone(changes["verifier"], 841)), probes, 1)["confidences"]
     assert read_json(runs[1].folder / "drift.json")["confidences"] == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_tight_reward_trains_the_last_rounds_and_boxes_become_masks(pointer, tmp_path, monkeypatch):
+    class Rectangles:
+        """Stands in for SAM 2: a box's mask is the box."""
+
+        def __init__(self, *_):
+            pass
+
+        def fits(self, image, boxes):
+            return [1 / (1 + area(box) / 400) for box in boxes]
+
+        def masks(self, image, boxes):
+            return [filled(box) for box in boxes]
+
+    def filled(box):
+        mask, (x1, y1, x2, y2) = np.zeros((128, 128), dtype=bool), map(round, box)
+        mask[y1:y2, x1:x2] = True
+        return mask
+
+    for module in (remotezero, reward_studies):
+        monkeypatch.setattr(module, "Segmenter", Rectangles)
+    own, records = pointer
+    records = [record | {"mask_rle": encode(filled(record["entities"][0]["box"]))} for record in records]
+    *_, standard = rounds(own, records, tmp_path)
+    settings, data, runs = rounds(own, records, tmp_path, ablation="tight_reward", tight_rounds=1)
+    assert runs[1].key == standard[1].key
+    assert (weights(runs[2]) - weights(standard[2])).abs().max() > 1e-3
+    assert "tight_reward_minus_standard" in write_round_tables(settings, runs, data.test, "")["remotezero_ablations"]
+
+    masks = segmentation(reward_studies.run_segmentation(settings, data, runs), runs, data.test)
+    scores = masks.set_index(["variant", "metric"])["value"]
+    assert scores["true_boxes", "mask_miou"] == 100
+    boxes = measure(data.test, runs[2].predictions(), grounding_tally)["giou"].value
+    assert scores["round2", "mask_miou"] == pytest.approx(boxes, abs=2)
+    wins = tightness(reward_studies.run_contests(settings, data)).set_index(["variant", "task", "metric"])["value"]
+    assert wins["tight", "oversized", "win_rate"] > wins["tight", "undersized", "win_rate"]

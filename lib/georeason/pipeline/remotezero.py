@@ -52,9 +52,9 @@ class Learner:
         self.__dict__.pop("_first_verifier", None)  # another model's memory
         return LocalVerifier(self.policy.backbone, self.question, Snapshot(self.adapter), self.settings.token_budget)
 
-    def reward(self, verifier: Verifier) -> CropReward:
+    def reward(self, verifier: Verifier, tight: bool) -> CropReward:
         own = self.settings.zero_padding, self.settings.zero_penalty, self.settings.zero_free_share
-        fits = self._segmenter.fits if self.settings.tight_reward else None
+        fits = self._segmenter.fits if tight else None
         return CropReward(verifier, self.policy.answers_in_pixels, *own, fits)
 
     @cached_property
@@ -70,6 +70,11 @@ class Learner:
             other = load_backbone(settings.verifier, settings.image_tokens)
             return LocalVerifier(other, self.question, token_budget=settings.token_budget)
         return LocalVerifier(self.policy.backbone, self.question, self.base, settings.token_budget)
+
+
+def is_tight(settings: Settings, number: int) -> bool:
+    """The tight reward refines boxes. From the first round, its noise would slow the search for the right object."""
+    return settings.tight_reward and number > max(0, settings.zero_rounds - settings.tight_rounds)
 
 
 def round_names(runs: Sequence[Run]) -> list[str]:
@@ -101,11 +106,11 @@ def run_rounds(settings: Settings, data: Data) -> list[Run]:
     )
     if not settings.zero_growing:
         del method["zero_rounds"]  # so that more rounds go on from fewer
-    if settings.tight_reward:
-        method |= settings.named("tight_reward", "segmenter", "segmenter_")
     runs, learner = list[Run](), None
     for number in range(settings.zero_rounds + 1):
         inputs = model | {"data": data.fingerprint} | (method | {"previous": runs[-1].key} if runs else {})
+        if is_tight(settings, number):
+            inputs |= settings.named("tight_reward", "segmenter", "segmenter_")
         with stage(run_folder(settings, f"round{number}" if number else "start"), inputs, settings) as run:
             if not run.finished:
                 learner = learner or Learner(settings, model)
@@ -135,7 +140,7 @@ def _train(learner: Learner, data: Data, run: Run, number: int) -> None:
         examples = [example.model_copy(update={"entities": [], "mask_rle": None}) for example in examples]
         verifier = learner.verifier(number)
         write_json(run.folder / "drift.json", probe(verifier, probes, number))
-        rewards = [learner.reward(verifier)]
+        rewards = [learner.reward(verifier, is_tight(settings, number))]
     steps = settings.zero_steps or math.ceil(len(examples) / settings.grpo_prompts)
     own = settings.model_copy(update={"seed": 1000 * settings.seed + number})
     trainer = RLTrainer(

@@ -14,6 +14,7 @@ from georeason.pipeline.queries import labelled_test_images
 from georeason.pipeline.remotezero import Learner, round_names, starting_model
 from georeason.pipeline.runs import Run, run_folder, stage
 from georeason.progress import track
+from georeason.rewards.verifier import CropReward
 from georeason.segmenter import Segmenter
 from georeason.settings import Settings
 
@@ -28,14 +29,14 @@ def run_contests(settings: Settings, data: Data) -> Run:
     with stage(run_folder(settings, "rewards"), inputs | {"data": data.fingerprint}, settings) as run:
         if not run.finished:
             found = contests(labelled_test_images(settings, data), settings.contest_objects)
-            learner = Learner(settings.model_copy(update={"tight_reward": tight}), model)
-            write_json(run.folder / "contests.json", _judge(found, learner))
+            learner = Learner(settings, model)
+            write_json(run.folder / "contests.json", _judge(found, learner.reward(learner.verifier(1), tight)))
     return run
 
 
-def _judge(found: Sequence[Contest], learner: Learner) -> list[dict[str, object]]:
+def _judge(found: Sequence[Contest], reward: CropReward) -> list[dict[str, object]]:
     """Candidates are judged by image, so that SAM 2 encodes each once."""
-    reward, asked = learner.reward(learner.verifier(1)), dict[object, list[tuple[Candidate, str]]]()
+    asked = dict[object, list[tuple[Candidate, str]]]()
     for contest in found:
         for candidate in (contest.true, *contest.rivals.values()):
             asked.setdefault(candidate.image, []).append((candidate, contest.category))
