@@ -83,5 +83,5 @@ def test_a_prm_guides_a_generator_of_another_family(shop):
     other = workshop(shop.settings.out, backbone="tiny-smolvlm", search_prm=str(run_prm(shop).folder))
     run = run_search(other, run_solver_sft(other))
     assert run.record["inputs"]["prm"] == run_prm(shop).key
-    assert all(0 < own[0].score < 1 for own in search.Searched(run, other.data.test).stored("beam2")[0].values())
+    assert all(0 < min(own[0].steps) < 1 for own in search.Searched(run, other.data.test).stored("beam2")[0].values())
     assert not (run.folder.parent / "prm").exists()

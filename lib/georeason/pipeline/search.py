@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from georeason.data.examples import Prediction, by_image
+from georeason.data.examples import Prediction
 from georeason.files import read_json
 from georeason.pipeline.prm import load_prm, open_prm, run_prm
 from georeason.pipeline.runs import Run, run_folder, stage
@@ -23,6 +23,7 @@ from georeason.settings import Settings, project_root
 from georeason.tasks.problems import Problem
 
 SHARD = 64  # problems
+Strategy = Callable[[Arena], list[list[Trace]]]
 
 
 class Candidate(Prediction):
@@ -41,14 +42,14 @@ def budgets(largest: int) -> list[int]:
     return sorted({*(2**power for power in range(largest.bit_length())), largest})
 
 
-def strategies(settings: Settings) -> dict[str, Callable[[Arena], list[list[Trace]]]]:
-    """Only beam search has to run again for each budget."""
+def strategies(settings: Settings) -> dict[str, tuple[Strategy, int]]:
+    """Each with the most traces that it grows at once for a problem. Only beams run for each budget."""
     largest, width = settings.search_budget, settings.search_width
     return {
-        "greedy": greedy,
-        "samples": partial(sample, budget=largest),
-        "adaptive": partial(adaptive, budget=largest, settled=settings.search_settled),
-        **{f"beam{budget}": partial(beam, budget=budget, width=width) for budget in budgets(largest)},
+        "greedy": (greedy, 1),
+        "samples": (partial(sample, budget=largest), largest),
+        "adaptive": (partial(adaptive, budget=largest, settled=settings.search_settled), (largest + 1) // 2),
+        **{f"beam{budget}": (partial(beam, budget=budget, width=width), budget) for budget in budgets(largest)},
     }
 
 
@@ -62,9 +63,9 @@ def run_search(shop: Workshop, generator: Run) -> Run:
             if settings.search_prm:
                 shop.adapter(generator)
             prm = load_prm(judge) if settings.search_prm else open_prm(shop, judge, generator)
-            for name, strategy in strategies(settings).items():
-                write = partial(_search, shop, prm, strategy)
-                in_shards(run.folder / name, ".json", _in_order(shop.data.test), SHARD, write, f"Search ({name})")
+            for name, (strategy, at_once) in strategies(settings).items():
+                write = partial(_search, shop, prm, strategy, at_once)
+                in_shards(run.folder / name, ".json", shop.data.test, SHARD, write, f"Search ({name})")
     return run
 
 
@@ -105,15 +106,11 @@ def rescored(run: Run) -> dict[str, list[list[float]]]:
     }
 
 
-def _in_order(problems: Sequence[Problem]) -> list[Problem]:
-    return [problem for group in by_image(problems) for problem in group]
-
-
 def _search(
-    shop: Workshop, prm: GeoPRM, strategy: Callable[[Arena], list[list[Trace]]], problems: Sequence[Problem], path: Path
+    shop: Workshop, prm: GeoPRM, strategy: Strategy, at_once: int, problems: Sequence[Problem], path: Path
 ) -> None:
     settings, solver, found, seconds = shop.settings, shop.solver, list[list[dict[str, Any]]](), 0.0
-    for batch in batches(problems, solver.questions_at_once(settings.search_budget)):
+    for batch in batches(problems, solver.questions_at_once(at_once)):
         arena = Arena(solver, prm, batch, settings.search_temperature, settings.search_aggregate, settings.seed)
         started = time.perf_counter()
         traces = strategy(arena)

@@ -31,7 +31,9 @@ def draw_problems(problems: Sequence[Problem], title: str) -> Figure:
         )
         for p in firsts
     ]
-    return draw_boxes(shown, title=title, captions={p.id: printable(f"{p.task}: {p.truths[0].text}") for p in shown})
+    return draw_boxes(
+        shown, title=title, captions={p.id: printable(f"{p.task}: {p.truths[0].text}".strip(": ")) for p in shown}
+    )
 
 
 def draw_rollout_tree(paths: Sequence[Branch], rewards: Sequence[float], title: str) -> Figure:
