@@ -41,3 +41,9 @@ def test_the_tight_reward_prefers_the_true_box_and_takes_any_other(segmenter, sc
     true, *others = (parts.total for parts in reward.parts(boxes, [path] * len(boxes), ["a tank"] * len(boxes)))
     assert true > 0.6
     assert all(0 <= other < true / 2 for other in others)
+
+
+def test_another_kind_of_model_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "llava"}')
+    with pytest.raises(InputError, match="model_type is llava"):
+        Segmenter(str(tmp_path))

@@ -23,10 +23,11 @@ class Segmenter:
 
     def __init__(self, checkpoint: str, side: int = 1024) -> None:
         try:
+            described = hf.PreTrainedConfig.get_config_dict(checkpoint)[0]
+            if described.get("model_type") not in ("sam2", "sam2_video"):
+                raise ValueError(f"Its model_type is {described.get('model_type')}.")
             # The published checkpoints are video models, of which this is the part for images.
-            config = hf.Sam2Config.from_dict(
-                hf.PreTrainedConfig.get_config_dict(checkpoint)[0] | {"model_type": "sam2"}
-            )
+            config = hf.Sam2Config.from_dict(described | {"model_type": "sam2"})
             config.prompt_encoder_config.image_size = side
             config.vision_config.backbone_feature_sizes = [[side // stride] * 2 for stride in (4, 8, 16)]
             device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -52,7 +52,7 @@ class _Chat(BaseModel):
     box_frame: BoxFrame | None = None
     relation: str | None = None
     source: str | None = None
-    task: str | None = None
+    task: Any = None  # read by GeoSolver alone
 
 
 class Exchange(NamedTuple):
@@ -62,7 +62,7 @@ class Exchange(NamedTuple):
     image: Path
     query: str
     reply: str
-    task: str | None
+    task: str
     per_pixel: tuple[float, float]
 
     @property
@@ -177,7 +177,9 @@ def exchange(
         raise InputError(f"{place} does not say what its boxes are measured in. Add --frame pixels, 1000, 100 or 1.")
     query, reply = _filled([asked[0], replies[0] if replies else chat.solution], chat.objects)
     image = images.find(names[0] if isinstance(names[0], str) else names[0].path, file, place)
-    return Exchange(place, image, query.replace(IMAGE, "").strip(), reply, chat.task, _per_pixel(frame, image))
+    return Exchange(
+        place, image, query.replace(IMAGE, "").strip(), reply, str(chat.task or "").lower(), _per_pixel(frame, image)
+    )
 
 
 def _entity_fields(said: Exchange, notes: Notes) -> dict[str, Any] | None:

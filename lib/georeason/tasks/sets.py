@@ -22,7 +22,7 @@ PARTLY_LABELLED = ("vehicle",)  # in NWPU VHR-10
 
 def generate_problems(folder: Path, scenes: dict[Split, int]) -> list[Problem]:
     """Two to five of one kind, and one or two each of two others. Grounding asks for one of the crowd."""
-    problems = []
+    problems: list[Problem] = []
     for split, count in scenes.items():
         for number in track(range(count), "Drawing scenes"):
             rng = random.Random(name := f"tasks-{split}-{number:05d}")
