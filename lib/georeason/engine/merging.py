@@ -1,4 +1,4 @@
-"""Passes without gradients use a merged copy of each LoRA layer: one product in place of three.
+"""Sampling and verifying use a merged copy of each LoRA layer: one product in place of three.
 
 Only in fp32, since bf16 would round small updates away, and only while the copies stay small.
 The base weights are never written to.
