@@ -54,8 +54,7 @@ def run_prm(shop: Workshop, variant: str = GEOPRM) -> Run:
                 )
             by_id = {p.id: p for p in (_with_other_images(problems) if variant == SHUFFLED else problems)}
             steps = math.ceil(settings.prm_epochs * math.ceil(len(rows) / settings.prm_batch))
-            rate = settings.prm_learning_rate or settings.sft_learning_rate
-            schedule = schedule_for(settings, "sft", steps, settings.prm_batch, rate)
+            schedule = schedule_for(settings, "sft", steps, settings.prm_batch, settings.prm_learning_rate)
             folder = run.folder / "checkpoints"
             trainer = PRMTrainer(
                 shop.solver,

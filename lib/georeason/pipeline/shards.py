@@ -14,7 +14,7 @@ def in_shards(
     folder: Path, suffix: str, items: Sequence[T], size: int, write: Callable[[Sequence[T], Path], None], label: str
 ) -> None:
     """Call `write` for each run of `size` items that has no file yet. Sorted by name, the files are in order."""
-    todo = {folder / f"{first:09d}{suffix}": items[first : first + size] for first in range(0, len(items), size)}
+    todo = {folder / f"{number * size:09d}{suffix}": own for number, own in enumerate(batches(items, size))}
     todo = {path: own for path, own in todo.items() if not path.exists()}
     done = len(items) - sum(map(len, todo.values()))
     progress = Progress(label, len(items), done)
