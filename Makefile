@@ -3,6 +3,7 @@ PROFILE ?= $(if $(and $(BACKBONES),$(filter check,$(MAKECMDGOALS))),paper,demo)
 DATA ?=
 SEED ?= 0
 OUT ?= outputs
+GPUS ?=
 SET ?=
 CASES ?=
 PYTHON ?= python3
@@ -16,10 +17,10 @@ INSTALLED := .venv/installed
 endif
 
 # Recipes read these from the environment, so spaces and quotes in a path stay text.
-export PROFILE BACKBONES DATA SEED OUT CASES
+export PROFILE BACKBONES DATA SEED OUT GPUS CASES
 
 TABLES := reproduce-table2 reproduce-table3 reproduce-table4 reproduce-remotezero reproduce-geosolver reproduce-all
-.PHONY: help $(TABLES) check lab test lint bench
+.PHONY: help $(TABLES) check lab test lint bench check-gpu
 
 help:
 	@echo "make reproduce-table2   data, baseline, SFT, GRPO, then Table 2"
@@ -33,15 +34,17 @@ help:
 	@echo "make test               the tests, and the notebooks on the smoke profile"
 	@echo "make lint               ruff and mypy"
 	@echo "make bench              time training and search beside TRL and transformers; CASES picks some"
+	@echo "make check-gpu          speed, memory and agreement at the papers' true shapes, on random weights"
 	@echo
 	@echo "PROFILE=demo            smoke, demo, nwpu or paper"
 	@echo "BACKBONES='a b'         names in params/backbones, Hub names, folders, or all"
 	@echo "DATA=path               an examples file, the NWPU VHR-10 folder, or a folder of grounding sets"
 	@echo "SEED=0  OUT=outputs     the training seed or seeds, and where everything is written"
+	@echo "GPUS=1                  processes to train with: one for each GPU, or on the CPU if there is none"
 	@echo "SET='name=value ...'    any setting of docs/settings.md"
 
 $(TABLES): reproduce-%: $(INSTALLED)
-	@$(PY) -m georeason.cli reproduce $* "profile=$$PROFILE" "data=$$DATA" "seed=$$SEED" "out=$$OUT" $(SET) \
+	@$(PY) -m georeason.cli reproduce $* "profile=$$PROFILE" "data=$$DATA" "seed=$$SEED" "out=$$OUT" "gpus=$$GPUS" $(SET) \
 		--backbones "$$BACKBONES"
 
 check: $(INSTALLED)
@@ -51,7 +54,7 @@ lab: $(INSTALLED)
 	$(PY) -m jupyterlab notebooks
 
 test: $(INSTALLED)
-	$(PY) -m pytest --nbmake
+	OMP_NUM_THREADS=1 $(PY) -m pytest --nbmake --numprocesses 2 --dist loadgroup
 
 lint: $(INSTALLED)
 	$(PY) -m ruff check .
@@ -60,6 +63,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	@$(PY) -m georeason.cli bench --out "$$OUT" --cases "$$CASES"
+
+check-gpu: $(INSTALLED)
+	@$(PY) -m georeason.cli bench --out "$$OUT" --gpu
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -20,14 +20,17 @@ zero_steps: 30
 zero_learning_rate: 0.014
 solver_max_tokens: 80
 solver_sft_batch: 16
-solver_sft_learning_rate: 0.01
+solver_sft_learning_rate: 0.015
+solver_lora_rank: 32
 segmenter_side: 192  # the scenes have 128 px
 process_trees: 600
 process_injections: 5
 prm_batch: 8
 prm_epochs: 1
 prm_tail: 8
-prm_learning_rate: 0.01
-solver_steps: 80
-solver_prompts: 12
-solver_learning_rate: 0.0005
+prm_learning_rate: 0.014
+solver_steps: 40
+solver_prompts: 16
+solver_learning_rate: 0.0007
+search_temperature: 0.7
+search_settled: 0.2

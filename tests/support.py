@@ -4,8 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 import torch
 from PIL import Image
+from rasterio import Affine
 
 from georeason.backbones import loading, wrap
 from georeason.backbones.tiny import random_model
@@ -94,3 +96,19 @@ def write_nwpu(root, count, names=("positive image set", "ground truth")):
     for number in range(1, count + 1):
         landscape((200, 160), number).save(images / f"{number:03d}.jpg")
         (truths / f"{number:03d}.txt").write_text("(10,20),(40,50),2\n(60,70),(90,100),2\n(110,70),(150,110),9\n")
+
+
+TRANSFORMS = {
+    "utm": ("EPSG:32633", Affine(0.5, 0, 500000, 0, -0.5, 4649776)),
+    "geographic": ("EPSG:4326", Affine(1e-5, 0, -122.4, 0, -1e-5, 37.8)),
+    "rotated": ("EPSG:32633", Affine.translation(400000, 4649776) * Affine.rotation(31) * Affine.scale(2, -2)),
+    "south_up": ("EPSG:3857", Affine(3, 0, 1e6, 0, 3, -4e6)),
+}
+
+
+def write_raster(path, bands, kind="utm", **changes):
+    count, height, width = bands.shape
+    layout = dict(zip(("crs", "transform"), TRANSFORMS[kind], strict=True)) | {"driver": "GTiff"} | changes
+    with rasterio.open(path, "w", width=width, height=height, count=count, dtype=bands.dtype, **layout) as raster:
+        raster.write(bands)
+    return path

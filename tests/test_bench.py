@@ -1,20 +1,35 @@
+"""On shrunken workloads. Nothing is timed."""
+
+from dataclasses import replace
+from statistics import fmean
+
 import pytest
 
-from georeason.bench import grpo, trees, workload
-from georeason.bench.harness import CASES
+from georeason.bench import gpu, stock, trees, workload
+from georeason.bench.cases import CASES
+from georeason.bench.shapes import SHAPES
+from georeason.engine import Sampling, grow
+
+SIDES = {
+    f"{name}-{side}": (getattr(case, side), case.load) for name, case in CASES.items() for side in ("theirs", "ours")
+}
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_both_sides_of_a_case_take_every_step(case, tmp_path, monkeypatch):
-    """On a shrunken workload. Nothing is timed."""
-    monkeypatch.setitem(workload.SHAPES, workload.DEVICE, ((1, 48, 32, 2, 1, 400), (1, 32, 32, 2, [0])))
-    monkeypatch.setattr(workload, "IMAGE_TOKENS", 4)
-    monkeypatch.setattr(grpo, "PROMPTS", 1)
-    monkeypatch.setattr(trees, "FORKS", (2, 4))
-    monkeypatch.setattr(trees, "PEER_MICRO_BATCH", 32)
-    for module in (grpo, trees):
-        monkeypatch.setattr(module, "NEW_TOKENS", 6)
+@pytest.fixture(autouse=True)
+def narrow(monkeypatch):
+    text = {"num_hidden_layers": 1, "hidden_size": 48, "num_attention_heads": 2, "vocab_size": 400}
+    for name, (family, *_) in list(SHAPES.items()):
+        monkeypatch.setitem(SHAPES, name, (family, text, {}))
+    for module in (trees, stock):
+        monkeypatch.setattr(module, "PEER_MICRO_BATCH", 32)
 
+
+def shrunken(load):
+    return replace(load, side=56, new_tokens=8, prompts=1)
+
+
+@pytest.mark.parametrize(("work", "load"), [*SIDES.values(), *gpu.FITS.values()], ids=[*SIDES, *gpu.FITS])
+def test_a_side_takes_every_step(work, load, tmp_path):
     class Enough(Exception):
         pass
 
@@ -22,7 +37,20 @@ def test_both_sides_of_a_case_take_every_step(case, tmp_path, monkeypatch):
         if next(turns) == 2:
             raise Enough
 
-    for side, work in enumerate(CASES[case][1:]):
-        turns = iter(range(3))
-        with pytest.raises(Enough):
-            work(workload.Job(tmp_path / str(side), 2, hand_over))
+    turns = iter(range(3))
+    with pytest.raises(Enough):
+        work(workload.Job(shrunken(load), tmp_path / "job", 2, hand_over))
+
+
+def test_uneven_completions_average_a_third_of_the_limit(tmp_path):
+    load = replace(shrunken(CASES["grpo_uneven"].load), new_tokens=60)
+    solver, *_ = trees.our_models(load)
+    starts = solver.ask(workload.Job(load, tmp_path, 1, None).problems()) * 200
+    rollouts = grow(solver.backbone, starts, Sampling(60, workload.TEMPERATURE), range(200))
+    assert fmean(len(rollout.nodes) for rollout in rollouts) == pytest.approx(20, abs=5)
+
+
+def test_the_gpus_efficiency_checks_run_on_a_cpu():
+    *shares, (_, gap, met) = gpu.efficiency(shrunken(workload.Workload()), limit_side=64)
+    assert [value > 0 for _, value, _ in shares] == [True, True]
+    assert (gap < 1e-4, met) == (True, True)

@@ -1,11 +1,15 @@
 import json
+import os
 import subprocess
 import sys
 
-from support import write_nwpu
+import pytest
+from support import noise_examples, write_nwpu
 
+from georeason.answers import scale_entities
 from georeason.cli import main
 from georeason.data.examples import Prediction, read_examples, write_records
+from georeason.data.images import image_size
 
 
 def test_data_then_score(tmp_path, capsys):
@@ -30,3 +34,27 @@ def test_data_then_score(tmp_path, capsys):
 def test_the_light_modules_do_not_import_torch():
     modules = "georeason.cli, georeason.rewards, georeason.metrics, georeason.data.builder"
     subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize("frame", ["1", "1000"])
+def test_predictions_in_another_frame_are_noticed_and_converted(frame, tmp_path, capsys):
+    write_records(examples := tmp_path / "e.jsonl", given := noise_examples(tmp_path, split="test"))
+    scaled = (scale_entities(e.entities, *(int(frame) / side for side in image_size(e.image))) for e in given)
+    write_records(path := tmp_path / "p.jsonl", [Prediction(id=e.id, entities=next(scaled)) for e in given])
+    assert main(["score", str(examples), str(path)]) == 1
+    assert f"--frame {frame}," in capsys.readouterr().err
+    for stated, mean in ((frame, 100), ("pixels", 0)):
+        assert main(["score", str(examples), str(path), "--json", "--frame", stated]) == 0
+        assert json.loads(capsys.readouterr().out)["mean"] == mean
+
+
+def test_init_writes_a_project_and_overwrites_nothing(tmp_path):
+    assert main(["init", str(tmp_path)]) == main(["init", str(tmp_path)]) == 0
+    assert len(list(tmp_path.glob("notebooks/*.ipynb"))) == 7
+    planned = subprocess.run(
+        ["make", "-n", "reproduce-table2"], cwd=tmp_path, check=True, capture_output=True, env={"PATH": os.defpath}
+    )
+    assert planned.stdout.decode().startswith(f"{sys.executable} -m georeason.cli reproduce")
+    (tmp_path / "params" / "demo.yaml").write_text("seed: 1")
+    assert main(["init", str(tmp_path)]) == 1
+    assert (tmp_path / "params" / "demo.yaml").read_text() == "seed: 1"

@@ -14,6 +14,7 @@ from georeason.boxes import Box, is_valid, remap, scale
 
 Role = Literal["subject", "object"]
 TAGS = ("<think>", "</think>", "<answer>", "</answer>")
+COLOURS = {"subject": "#ff2d95", "object": "#35f06b"}  # of each role, in every picture
 NO_TARGET = "none"
 INSTRUCTION = (
     "Locate the subject of the description and each object it relates to. Reply as "
@@ -92,6 +93,10 @@ def answer_block(completion: str) -> str:
     body, closed, _ = completion.rpartition("</think>")[2].rpartition("</answer>")
     _, opened, block = body.rpartition("<answer>")
     return block if opened and closed else ""
+
+
+def reasoning_of(completion: str) -> str:
+    return completion.partition("</think>")[0].removeprefix("<think>").strip()
 
 
 def parse_answer(completion: str) -> Answer:

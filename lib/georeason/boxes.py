@@ -13,6 +13,10 @@ def is_valid(box: Box) -> bool:
     return x1 < x2 and y1 < y2 and 0 < area(box) < math.inf
 
 
+def whole(size: tuple[int, int]) -> Box:
+    return 0, 0, size[0], size[1]
+
+
 def area(box: Box) -> float:
     return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
 

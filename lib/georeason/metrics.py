@@ -27,7 +27,7 @@ class Estimate:
 def tally(example: Example, prediction: Prediction | None) -> Tally:
     """A missing prediction is a miss. Examples with no target have their own accuracy and no other."""
     entities = prediction.entities if prediction else []
-    said_none = prediction is not None and not entities and parse_answer(prediction.completion).no_target
+    said_none = prediction is not None and not entities and _says_not_here(prediction)
     if not example.entities:
         return {} if example.unlabelled else {"no_target": (said_none, 1)}
     subjects, objects = boxes_of(entities, "subject"), boxes_of(entities, "object")
@@ -41,6 +41,11 @@ def tally(example: Example, prediction: Prediction | None) -> Tally:
         "obj_precision": (obj, len(objects)),
         "parse_rate": (bool(entities) or said_none, 1),
     }
+
+
+def _says_not_here(prediction: Prediction) -> bool:
+    """`georeason ground` also says so of boxes that fall below its threshold."""
+    return getattr(prediction, "found", None) is False or parse_answer(prediction.completion).no_target
 
 
 def grounding_tally(example: Example, prediction: Prediction | None) -> Tally:

@@ -1,15 +1,22 @@
 """A backbone asked to ground entities: examples become token trees, and completions become boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
+from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
+
+from georeason import team
 from georeason.answers import INSTRUCTION, Entity, parse_answer, remap_entities, write_answer
 from georeason.backbones import Backbone, View
+from georeason.batching import batches
 from georeason.data.examples import Example, Prediction, by_image
 from georeason.engine import Branch, Node, Sampling, Tree, VisionCache, grow
 from georeason.errors import InputError
 from georeason.progress import Progress
 
+T = TypeVar("T")
+R = TypeVar("R")
 MAX_ROWS = 256  # examples decoded together, whatever the token budget allows
 
 
@@ -91,16 +98,40 @@ class Policy:
         each = self.backbone.image_tokens + answers * self.max_new_tokens
         return min(MAX_ROWS, max(1, 8 * self.token_budget // each))
 
+    def within_memory(self, work: Callable[[], T]) -> T:
+        """Do work whose batches follow `token_budget`. If memory runs out, halve that and start it again."""
+        while True:
+            try:
+                return work()
+            except RuntimeError as error:
+                if not should_reduce_batch_size(error):
+                    raise
+            clear_device_cache(garbage_collection=True)
+            if 8 * self.token_budget <= self.backbone.image_tokens:
+                raise InputError(
+                    "One image and its answers do not fit in memory. Set activation_checkpointing=true, or lower "
+                    "image_tokens, max_new_tokens, grpo_generations, tree_chains or search_budget."
+                )
+            self.token_budget //= 2
+            print(f"Out of memory. Going on with token_budget={self.token_budget}.", flush=True)
+
+    def in_batches(self, items: Sequence[T], answers: int, work: Callable[[Sequence[T]], list[R]]) -> list[R]:
+        """All results of `work`, on as many questions at a time as fit with this many answers each."""
+        return self.within_memory(
+            lambda: [result for batch in batches(items, self.questions_at_once(answers)) for result in work(batch)]
+        )
+
     def predict(self, examples: Sequence[Example]) -> list[Prediction]:
         """Greedy answers."""
-        ordered = [example for group in by_image(examples) for example in group]
-        rows = self.questions_at_once(1)
-        progress, found = Progress("Predicting", len(ordered)), dict[str, Prediction]()
-        for first in range(0, len(ordered), rows):
-            batch = ordered[first : first + rows]
+        own = [example for group in team.share(by_image(examples)) for example in group]
+        progress = Progress("Predicting", len(own))
+
+        def answer(batch: Sequence[Example]) -> list[Prediction]:
             rollouts = grow(self.backbone, self.ask(batch), Sampling(self.max_new_tokens))
-            found |= {e.id: self.prediction(e, rollout) for e, rollout in zip(batch, rollouts, strict=True)}
-            progress.show(len(found))
+            progress.advance(len(batch))
+            return list(map(self.prediction, batch, rollouts))
+
+        found = {prediction.id: prediction for prediction in team.gathered(self.in_batches(own, 1, answer))}
         return [found[example.id] for example in examples]
 
     def check_lengths(self, examples: Sequence[Example], limit: int, taught: bool) -> None:

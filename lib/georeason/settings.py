@@ -25,6 +25,7 @@ from georeason.errors import InputError, explain
 
 Share = Annotated[float, Field(ge=0, le=1)]
 DEMO, RANDOM = "demo", "random:"  # checkpoints that are made on the spot
+SEGMENTER = "facebook/sam2.1-hiera-tiny"
 # The rows of the paper's two ablations. Those that are not stages are files in params/ablations.
 ABLATION_TABLES = {
     "table3": ("sft", "grpo_only", "ear"),
@@ -42,6 +43,8 @@ class Settings(BaseModel):
     variant: str = Field("", pattern=r"^[\w.-]*$")  # names a run's folder, to keep it beside the standard one
     ablation: str = ""  # a file in params/ablations; it changes GRPO only, and shares the baseline and SFT
 
+    gpus: PositiveInt = 1  # processes that make starts for a training notebook
+
     data: str = ""  # an examples file, an NWPU folder, or a folder of grounding sets
     generated: bool = False
     download: bool = False  # fetch NWPU VHR-10 when `data` is empty
@@ -49,6 +52,7 @@ class Settings(BaseModel):
     val_examples: PositiveInt = 1000
     test_examples: PositiveInt = 1786
     reasoning_share: Share = 2149 / 10305
+    absent_share: float = Field(0, ge=0, le=0.5)
     chips: NonNegativeInt = 0
     held_out_chips: NonNegativeInt = 0
 
@@ -77,6 +81,7 @@ class Settings(BaseModel):
     max_new_tokens: PositiveInt = 512
     token_budget: PositiveInt = 4096
     activation_checkpointing: bool = False
+    report_to: Literal["none", "tensorboard", "wandb"] = "none"
     check_first: bool = False
     lora_rank: PositiveInt = 8
     lora_alpha: PositiveFloat = 32
@@ -123,7 +128,7 @@ class Settings(BaseModel):
     verifier_question: str = Field("", pattern=r"^$|\{query\}")
     tight_reward: bool = False
     tight_rounds: PositiveInt = 2  # the last ones; those before use the paper's reward
-    segmenter: str = "facebook/sam2.1-hiera-tiny"
+    segmenter: str = SEGMENTER
     segmenter_side: int = Field(1024, ge=128, le=2048, multiple_of=32)
     contest_objects: PositiveInt = 200
 
@@ -133,6 +138,7 @@ class Settings(BaseModel):
     solver_held_out_chips: NonNegativeInt = 0
     solver_instruction: str = ""
     solver_max_tokens: PositiveInt = 512
+    solver_lora_rank: PositiveInt | None = None  # in place of lora_rank; alpha keeps its ratio to it
     solver_sft_epochs: PositiveFloat = 1
     solver_sft_batch: PositiveInt = 16
     solver_sft_learning_rate: PositiveFloat | None = None  # in place of sft_learning_rate
@@ -188,7 +194,9 @@ def project_root() -> Path:
     for folder in (Path.cwd(), *Path.cwd().parents, Path(__file__).parents[2]):
         if (folder / "params" / "backbones").is_dir():
             return folder
-    raise InputError(f"No params/ folder in or above {Path.cwd()}. Run this from a checkout of georeason.")
+    raise InputError(
+        f"No params/ folder in or above {Path.cwd()}. Run this in a checkout, or in a folder made by `georeason init`."
+    )
 
 
 def load_settings(profile: str = "smoke", **overrides: Any) -> Settings:

@@ -15,7 +15,7 @@ from georeason.files import write_text
 def write_table(table: pd.DataFrame, folder: Path, name: str, caption: str) -> str:
     """Write NAME.csv, NAME.md and NAME.tex, and return the table as plain text."""
     write_csv(table, folder / f"{name}.csv")
-    write_text(folder / f"{name}.md", f"{_markdown_text(caption)}\n\n{_markdown(_cells(table, _markdown_text))}\n")
+    write_text(folder / f"{name}.md", f"{markdown_text(caption)}\n\n{markdown_table(table)}\n")
     styled = table.style.hide().format(precision=1, escape="latex", na_rep="--").format_index(escape="latex", axis=1)
     escaped = pd.DataFrame([[caption]]).style.format(escape="latex").hide().hide(axis=1).to_string().strip()
     write_text(folder / f"{name}.tex", styled.to_latex(caption=escaped, hrules=True))
@@ -50,6 +50,10 @@ def write_notes(notes: Notes, path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def markdown_table(table: pd.DataFrame) -> str:
+    return _markdown(_cells(table, markdown_text))
+
+
 def _cells(table: pd.DataFrame, escape: Any) -> pd.DataFrame:
     return table.assign(
         **{name: table[name].map(escape, na_action="ignore") for name in table.select_dtypes(exclude="number")}
@@ -64,8 +68,8 @@ def _markdown(table: pd.DataFrame) -> str:
 
 def _cell_text(value: str) -> str:
     """Keep a spreadsheet from reading a name as a formula."""
-    return f"'{value}" if value.startswith(("=", "+", "-", "@")) else value
+    return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
-def _markdown_text(value: str) -> str:
-    return re.sub(r"([\\`*|<>\[\]$]|\b_|_\b)", r"\\\1", " ".join(value.split()))
+def markdown_text(value: str) -> str:
+    return re.sub(r"([\\`*|<>\[\]$&~#]|\b_|_\b)", r"\\\1", " ".join(value.split()))

@@ -22,7 +22,7 @@ from georeason.demo.model import newborn
 from georeason.demo.pretrain import Pretrainer
 from georeason.policy import Policy
 from georeason.rewards import ear_reward_functions
-from georeason.train import loop
+from georeason.train import callbacks
 from georeason.train.grpo import Groups, group_advantages
 from georeason.train.loop import Schedule
 from georeason.train.lora import new_adapter
@@ -167,7 +167,7 @@ class Kill(TrainerCallback):
 
 @pytest.mark.parametrize(("kind", "step"), [("rl", 2), ("rl", 3), ("rl", 5), ("sft", 2), ("sft", 3), ("pretrain", 3)])
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(kind, step, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", -1)
+    monkeypatch.setattr(callbacks, "SAVE_EVERY_SECONDS", -1)
     examples = noise_examples(tmp_path, 4)
 
     def make(folder):

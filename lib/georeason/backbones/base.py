@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -161,6 +162,10 @@ class Backbone(ABC):
         prefix = next(name for name, module in self.model.named_modules() if module is decoder)
         kinds = {name.rpartition(".")[2] for name, module in decoder.named_modules() if isinstance(module, nn.Linear)}
         return rf"{prefix}\..*\.({'|'.join(sorted(kinds))})"
+
+    def save(self, folder: Path) -> None:
+        self.model.save_pretrained(folder)
+        self.processor.save_pretrained(folder)
 
     def tower_weights(self) -> list[Tensor]:
         language = set(self.model.get_decoder().parameters())

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import transformers as hf
 
+from georeason import team
 from georeason.backbones import internvl_chat
 from georeason.backbones.base import Backbone
 from georeason.backbones.frames import Frame
@@ -32,6 +33,7 @@ def wrap(model: Any, processor: Any, image_tokens: int, frame: Frame | None = No
 
 def load_backbone(checkpoint: str, image_tokens: int, frame: Frame | None = None) -> Backbone:
     """In bf16 on a GPU, and in fp32 on a CPU."""
+    team.place()  # "cuda" is then this process's GPU
     device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
     options = {"dtype": dtype, "device_map": device, "output_loading_info": True}
     try:

@@ -1,1 +1,1 @@
-"""Benchmarks beside the peer, stock TRL."""
+"""Benchmarks beside the peer, stock TRL or transformers."""

@@ -1,25 +1,12 @@
-"""Whole GRPO steps at the EAR paper's shape, ours and TRL's: with EAR's reward, or with RemoteZero's crops."""
+"""Whole GRPO steps, ours and TRL's: with EAR's reward, or with RemoteZero's crops."""
 
 import random
-from pathlib import Path
 from typing import Any
 
 from peft import PeftModel
 
 from georeason.bench.peer import trl_dataset, trl_trainer
-from georeason.bench.workload import (
-    BETA,
-    NEW_TOKENS,
-    PEER_MICRO_BATCH,
-    QUERY,
-    RATE,
-    SIDE,
-    TEMPERATURE,
-    Job,
-    never_stop,
-    new_backbone,
-    varied_reward,
-)
+from georeason.bench.workload import BETA, PEER_MICRO_BATCH, QUERY, TEMPERATURE, Job, varied_reward
 from georeason.boxes import Box
 from georeason.policy import Policy
 from georeason.rewards import RewardFunction, ear_reward_functions
@@ -30,45 +17,49 @@ from georeason.train.lora import Snapshot, new_adapter
 from georeason.train.rl import RLTrainer
 from georeason.verifiers import LocalVerifier
 
-PROMPTS, GENERATIONS = 4, 8
-BOX_SIDES = (80, 400)
+GENERATIONS = 8
+BOX_SIDES = (0.1, 0.5)  # of the image's
 
 
 def ours(job: Job, crops: bool = False) -> None:
     policy, adapter, schedule, method = _setting(job, crops)
-    never_stop(policy.backbone)
-    problems = job.problems(PROMPTS)
+    job.load.set_lengths(policy.backbone)
+    problems = job.problems()
     job.train(RLTrainer(policy, adapter, problems, schedule, job.folder, explore=Groups(GENERATIONS), **method))
 
 
 def theirs(job: Job, crops: bool = False) -> None:
     policy, adapter, schedule, method = _setting(job, crops)
-    problems = job.problems(PROMPTS)
+    problems = job.problems()
     dataset = trl_dataset(policy, problems, [p.entities for p in problems]).add_column("id", [p.id for p in problems])
-    method |= {"generations": GENERATIONS, "micro_batch": PEER_MICRO_BATCH, "suppress": never_stop(policy.backbone)}
+    method |= {
+        "generations": GENERATIONS,
+        "micro_batch": PEER_MICRO_BATCH,
+        "suppress": job.load.set_lengths(policy.backbone),
+    }
     job.train(trl_trainer(policy, adapter, dataset, schedule, job.folder, **method))
 
 
 def _setting(job: Job, crops: bool) -> tuple[Policy, PeftModel, Schedule, dict[str, Any]]:
-    policy = Policy(backbone := new_backbone(), NEW_TOKENS)
+    policy = Policy(backbone := job.load.backbone(), job.load.new_tokens)
     adapter = new_adapter(backbone, rank=8, alpha=32)
-    rewards = [_crop_reward(policy, adapter, job.folder)] if crops else [*ear_reward_functions(), varied_reward]
+    rewards = [_crop_reward(policy, adapter, job)] if crops else [*ear_reward_functions(), varied_reward]
     method = {"rewards": rewards, "temperature": TEMPERATURE, "beta": BETA}
-    return policy, adapter, Schedule(job.steps + 1, PROMPTS, RATE), method
+    return policy, adapter, job.schedule, method
 
 
-def _crop_reward(policy: Policy, adapter: PeftModel, folder: Path) -> RewardFunction:
+def _crop_reward(policy: Policy, adapter: PeftModel, job: Job) -> RewardFunction:
     """Random weights write no box, so each sample is given one. Both sides verify the same crops, all different."""
     reward = CropReward(LocalVerifier(policy.backbone, weights=Snapshot(adapter)), policy.answers_in_pixels)
-    rng = random.Random(0)
+    rng, side = random.Random(0), job.load.side
 
     def box() -> Box:
-        width, height = rng.randint(*BOX_SIDES), rng.randint(*BOX_SIDES)
-        x, y = rng.randint(0, SIDE - width), rng.randint(0, SIDE - height)
+        width, height = (round(side * rng.uniform(*BOX_SIDES)) for _ in "wh")
+        x, y = rng.randint(0, side - width), rng.randint(0, side - height)
         return x, y, x + width, y + height
 
     def crops(id: list[str], **_: Any) -> list[float]:
-        paths = [folder / f"{name}.jpg" for name in id]
+        paths = [job.folder / f"{name}.jpg" for name in id]
         return [parts.total for parts in reward.parts([box() for _ in id], paths, [QUERY] * len(id))]
 
     return crops

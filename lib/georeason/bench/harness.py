@@ -5,11 +5,8 @@ Each side has a process of its own, so that peak memory is its own, and they tak
 
 import math
 import multiprocessing
-import resource
-import sys
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
@@ -20,22 +17,14 @@ import pandas as pd
 import torch
 
 from georeason import progress
-from georeason.bench import grpo, trees
-from georeason.bench.workload import Job
+from georeason.bench.cases import CASES
+from georeason.bench.workload import Job, Workload
 from georeason.errors import InputError
 from georeason.files import write_text
 
-# Each case's peer, and what each side runs.
-CASES: dict[str, tuple[str, Callable[[Job], None], Callable[[Job], None]]] = {
-    "grpo_step": ("trl.GRPOTrainer", grpo.theirs, grpo.ours),
-    "remotezero_step": ("trl.GRPOTrainer", partial(grpo.theirs, crops=True), partial(grpo.ours, crops=True)),
-    "best_of_32": ("generate and a batched verifier", trees.their_best_of_32, trees.our_best_of_32),
-    "tree_step": ("the tree as separate sequences", trees.their_tree_step, trees.our_tree_step),
-}
-
 
 def benchmark(folder: Path, steps: int, cases: Sequence[str] = ()) -> pd.DataFrame:
-    """Median seconds per step after one to warm up, and peak memory. results.csv keeps the other cases' rows."""
+    """Median seconds per step after one to warm up, their spread, and peak memory. results.csv keeps other rows."""
     if unknown := [case for case in cases if case not in CASES]:
         raise InputError(f"Unknown case {unknown[0]!r}. Choose from: {', '.join(CASES)}.")
     path = folder / "results.csv"
@@ -46,14 +35,29 @@ def benchmark(folder: Path, steps: int, cases: Sequence[str] = ()) -> pd.DataFra
     return pd.DataFrame([rows[case] for case in cases or CASES])
 
 
-def _measure(case: str, steps: int) -> dict[Any, Any]:
+def _measure(name: str, steps: int) -> dict[Any, Any]:
+    case = CASES[name]
+    seconds, peak = take_turns(name, {"peer": case.theirs, "ours": case.ours}, case.load, steps)
+    peer, ours = map(median, seconds.values())
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"
+    row = {"case": name, "device": device, "peer": case.peer, "peer_s": peer, "ours_s": ours, "ratio": peer / ours}
+    spreads = {f"{side}_spread_s": max(own) - min(own) if steps > 1 else math.nan for side, own in seconds.items()}
+    return row | {"peer_gib": peak["peer"], "ours_gib": peak["ours"]} | spreads
+
+
+def take_turns(
+    case: str, sides: Mapping[str, Callable[[Job], None]], load: Workload, steps: int
+) -> tuple[dict[str, list[float]], dict[str, float]]:
+    """Each side's seconds for the steps after one to warm up, and its peak GiB."""
     context, pipes, peak = multiprocessing.get_context("spawn"), {}, {}
-    seconds: dict[str, list[float]] = {"peer": [], "ours": []}
+    seconds: dict[str, list[float]] = {side: [] for side in sides}
     with TemporaryDirectory() as scratch:
         try:
-            for side, work in zip(seconds, CASES[case][1:], strict=True):
+            for side, work in sides.items():
                 pipes[side], theirs = context.Pipe()
-                context.Process(target=_work, args=(work, Path(scratch, side), steps + 1, theirs), daemon=True).start()
+                context.Process(
+                    target=_work, args=(work, load, Path(scratch, side), steps + 1, theirs), daemon=True
+                ).start()
                 theirs.close()
             for pipe in pipes.values():
                 pipe.recv()  # loaded, and idle until its turn
@@ -64,16 +68,15 @@ def _measure(case: str, steps: int) -> dict[Any, Any]:
                     seconds[side].append(elapsed)
                     name = f"step {step}" if step else "warm-up"
                     print(f"{case}, {side}, {name}: {elapsed:.1f} s, {peak[side]:.2f} GiB", flush=True)
+        except (EOFError, ConnectionError):
+            raise InputError(f"A side of {case} died. Its error is above; without one, memory ran out.") from None
         finally:
             for process in multiprocessing.active_children():
                 process.kill()
-    peer, ours = (median(times[1:]) for times in seconds.values())
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"
-    row = {"case": case, "device": device, "peer": CASES[case][0], "peer_s": peer, "ours_s": ours}
-    return row | {"ratio": peer / ours, "peer_gib": peak["peer"], "ours_gib": peak["ours"]}
+    return {side: own[1:] for side, own in seconds.items()}, peak
 
 
-def _work(work: Callable[[Job], None], folder: Path, steps: int, pipe: Connection) -> None:
+def _work(work: Callable[[Job], None], load: Workload, folder: Path, steps: int, pipe: Connection) -> None:
     progress.QUIET_SECONDS = math.inf  # its clock would count the other side's turns
     started = time.perf_counter()
 
@@ -81,11 +84,10 @@ def _work(work: Callable[[Job], None], folder: Path, steps: int, pipe: Connectio
         nonlocal started
         if torch.cuda.is_available():
             torch.cuda.synchronize()
-            peak = torch.cuda.max_memory_allocated()
-        else:
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        pipe.send((time.perf_counter() - started, peak / 2**30))
+        pipe.send((time.perf_counter() - started, progress.peak_gib()))
+        if torch.cuda.is_available():
+            torch.cuda.empty_cache()  # the other side needs the room
         pipe.recv()
         started = time.perf_counter()
 
-    work(Job(folder, steps, hand_over))
+    work(Job(load, folder, steps, hand_over))

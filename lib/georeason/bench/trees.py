@@ -1,135 +1,119 @@
-"""GeoSolver's two headline cases, beside the same work done one sequence at a time by stock transformers."""
+"""GeoSolver's training, beside the same work done one sequence at a time by stock transformers."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+import torch.nn.functional as F
+from datasets import Dataset
 from torch import Tensor
 
 from georeason.answers import INSTRUCTION
-from georeason.backbones import Backbone
-from georeason.bench.workload import (
-    BETA,
-    NEW_TOKENS,
-    PEER_MICRO_BATCH,
-    RATE,
-    TEMPERATURE,
-    Job,
-    never_stop,
-    new_backbone,
-    varied_reward,
-)
-from georeason.data.images import open_image
+from georeason.bench.stock import Stock
+from georeason.bench.workload import BETA, PEER_MICRO_BATCH, TEMPERATURE, Job, Workload, varied_reward
 from georeason.engine import Node, Rollout
 from georeason.pipeline.alignment import TaskReward
 from georeason.prm import GeoPRM, new_head
-from georeason.search.arena import Arena
-from georeason.search.sampling import best_of_n, sample
 from georeason.solver import Solver
 from georeason.tasks.problems import Problem
-from georeason.tasks.traces import FORMATS
 from georeason.train.grpo import kl_divergence, token_losses
-from georeason.train.loop import Schedule
 from georeason.train.lora import Snapshot, new_adapter
+from georeason.train.prm import PRMTrainer
+from georeason.train.process_data import from_trees
 from georeason.train.rl import RLTrainer
 from georeason.train.tree_grpo import EntropyTree, tree_advantages
 
-BUDGET = 32
-FORKS = (NEW_TOKENS // 3, 2 * NEW_TOKENS // 3)  # fixed, so that both sides grow a tree of one shape
+SAMPLES = 8  # of each image, for the reward model: the paper's batch of 128 on our 16 images
 
 
 class _EvenTree(EntropyTree):
+    """It forks at a third and at two thirds, so that both sides grow a tree of one shape."""
+
     def _stems(self, paths: Sequence[Rollout], used: set[Node]) -> list[Rollout]:
-        return [paths[0].before(index) for index in FORKS]
+        return [paths[0].before(index) for index in _forks(len(paths[0].nodes))]
 
 
-def our_best_of_32(job: Job) -> None:
-    solver, _, prm = _our_models()
+def our_models(load: Workload) -> tuple[Solver, Any, GeoPRM]:
+    solver = Solver(backbone := load.backbone(), load.new_tokens, INSTRUCTION)
+    adapter = new_adapter(backbone, rank=8, alpha=32)
+    load.set_lengths(backbone)
+    return solver, adapter, GeoPRM(solver, new_head(backbone), Snapshot(adapter))
 
-    def search(problem: Problem) -> int:
-        return best_of_n([trace.score for trace in sample(Arena(solver, prm, [problem], TEMPERATURE), BUDGET)[0]])
 
-    job.repeat(search)
+def our_process_data(job: Job) -> None:
+    solver, *_ = our_models(job.load)
+    job.repeat(lambda problems: from_trees(solver, problems, _EvenTree(), TEMPERATURE, min_std=0))
+
+
+def their_process_data(job: Job) -> None:
+    stock = Stock(job.load)
+    job.repeat(lambda problems: [stock.backbone.tokenizer.batch_decode(_tree(stock, problem)) for problem in problems])
 
 
 def our_tree_step(job: Job) -> None:
-    solver, adapter, prm = _our_models()
+    solver, adapter, prm = our_models(job.load)
     method: dict[str, Any] = {"explore": _EvenTree(), "advantages": tree_advantages, "beta": BETA}
     method |= {"rewards": [TaskReward(solver, prm), varied_reward], "temperature": TEMPERATURE}
-    job.train(RLTrainer(solver, adapter, job.problems(1), Schedule(job.steps + 1, 1, RATE), job.folder, **method))
-
-
-def their_best_of_32(job: Job) -> None:
-    """Without adapters, as if each had been merged into a model of its own."""
-    stock = _Stock(new_backbone())
-
-    def search(problem: Problem) -> int:
-        stock.ask(problem)
-        return best_of_n(stock.verify(stock.generate(stock.prompt, BUDGET)).tolist())
-
-    job.repeat(search)
+    job.train(RLTrainer(solver, adapter, job.problems(), job.schedule, job.folder, **method))
 
 
 def their_tree_step(job: Job) -> None:
-    stock, tree = _Stock(new_backbone()), EntropyTree()
-    adapter = new_adapter(stock.backbone, rank=8, alpha=32)
-    frozen, optimizer = Snapshot(adapter), torch.optim.AdamW([w for w in adapter.parameters() if w.requires_grad], RATE)
+    frozen, optimizer = (stock := Stock(job.load)).adapt()
 
-    def step(problem: Problem) -> None:
-        stock.ask(problem)
-        chains = stock.generate(stock.prompt, tree.chains)
-        forks = (stock.generate(chains[:, : fork - NEW_TOKENS], tree.continuations) for fork in FORKS)
-        paths = torch.cat([chains, *forks])
-        with frozen():
-            rewards = stock.verify(paths) + torch.tensor(varied_reward(paths.tolist()), device=paths.device)
-        for own, advantages in zip(
-            *(x.split(PEER_MICRO_BATCH) for x in (paths, rewards - rewards.mean())), strict=True
-        ):
-            with torch.no_grad(), frozen():
-                reference = stock.logprobs(own)
-            logprobs = stock.logprobs(own)
-            losses = token_losses(logprobs, advantages[:, None], kl_divergence(logprobs, reference), BETA)
-            (losses.mean(1).sum() / len(paths)).backward()
+    def step(problems: Sequence[Problem]) -> None:
+        for paths in (_tree(stock, problem) for problem in problems):
+            with frozen():
+                rewards = stock.verify(paths) + torch.tensor(varied_reward(paths.tolist()), device=paths.device)
+            for own, advantages in zip(
+                *(x.split(PEER_MICRO_BATCH) for x in (paths, rewards - rewards.mean())), strict=True
+            ):
+                with torch.no_grad(), frozen():
+                    reference = stock.logprobs(own)
+                logprobs = stock.logprobs(own)
+                losses = token_losses(logprobs, advantages[:, None], kl_divergence(logprobs, reference), BETA)
+                (losses.mean(1).sum() / len(paths)).backward()
         optimizer.step()
         optimizer.zero_grad()
 
     job.repeat(step)
 
 
-def _our_models() -> tuple[Solver, Any, GeoPRM]:
-    solver = Solver(backbone := new_backbone(), NEW_TOKENS, INSTRUCTION)
-    adapter = new_adapter(backbone, rank=8, alpha=32)
-    never_stop(backbone)
-    return solver, adapter, GeoPRM(solver, new_head(backbone), Snapshot(adapter))
+def our_prm_step(job: Job) -> None:
+    (solver, adapter, _), by_id = our_models(job.load), {problem.id: problem for problem in job.problems()}
+    tokens, errors = _samples(job.load)
+    data = Dataset.from_list([{"ids": [name] * SAMPLES, "tokens": tokens, "errors": errors} for name in by_id])
+    job.train(PRMTrainer(solver, adapter, data, by_id, job.schedule, job.folder))
 
 
-class _Stock:
-    """The model's own `generate` and `forward`, on rows of token ids that all begin with one prompt."""
+def their_prm_step(job: Job) -> None:
+    _, optimizer = (stock := Stock(job.load)).adapt()
+    tokens, errors = (torch.tensor(own, device=stock.backbone.device) for own in _samples(job.load))
+    right = (torch.arange(stock.new_tokens, device=errors.device) < errors[:, None]).float()
 
-    def __init__(self, backbone: Backbone) -> None:
-        self.backbone, self.model, self.head = backbone, backbone.model, new_head(backbone)
-        self.suppress = never_stop(backbone)
+    def step(problems: Sequence[Problem]) -> None:
+        for problem in problems:
+            rows = torch.cat([stock.ask(problem).expand(SAMPLES, -1), tokens], dim=1)
+            for own, labels in zip(rows.split(PEER_MICRO_BATCH), right.split(PEER_MICRO_BATCH), strict=True):
+                F.binary_cross_entropy_with_logits(stock.logits(own, stock.new_tokens), labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
-    def ask(self, problem: Problem) -> None:
-        text = self.backbone.prompt(INSTRUCTION, problem.query + FORMATS[problem.task])
-        self.image = self.backbone.process([open_image(problem.image)], [text])
-        self.prompt = self.image["input_ids"]
+    job.repeat(step)
 
-    def generate(self, rows: Tensor, each: int) -> Tensor:
-        sampling = {"do_sample": True, "temperature": TEMPERATURE, "top_k": 0, "suppress_tokens": self.suppress}
-        length = self.prompt.shape[1] + NEW_TOKENS
-        return self.model.generate(**self._inputs(rows), **sampling, max_length=length, num_return_sequences=each)
 
-    @torch.no_grad()
-    def verify(self, rows: Tensor) -> Tensor:
-        batches = (self.model.model(**self._inputs(own), use_cache=False) for own in rows.split(PEER_MICRO_BATCH))
-        return torch.cat([self.head(own.last_hidden_state[:, -1].float())[:, 0].sigmoid() for own in batches])
+def _forks(length: int) -> tuple[int, int]:
+    return length // 3, 2 * length // 3
 
-    def logprobs(self, rows: Tensor) -> Tensor:
-        logits = self.model(**self._inputs(rows), use_cache=False, logits_to_keep=NEW_TOKENS + 1).logits[:, :-1]
-        return (logits.float() / TEMPERATURE).log_softmax(-1).gather(2, rows[:, -NEW_TOKENS:, None])[..., 0]
 
-    def _inputs(self, rows: Tensor) -> dict[str, Tensor]:
-        images = {name: self.image[name].repeat(len(rows), 1) for name in ("pixel_values", "image_grid_thw")}
-        kinds = (rows == self.model.config.image_token_id).int()
-        return images | {"input_ids": rows, "attention_mask": torch.ones_like(rows), "mm_token_type_ids": kinds}
+def _tree(stock: Stock, problem: Problem) -> Tensor:
+    tree, length = EntropyTree(), stock.new_tokens
+    chains = stock.generate(stock.ask(problem), tree.chains)
+    return torch.cat([chains, *(stock.generate(chains[:, : at - length], tree.continuations) for at in _forks(length))])
+
+
+def _samples(load: Workload) -> tuple[list[list[int]], list[int]]:
+    """A true trace, and others that leave it at even steps."""
+    tokens = np.random.default_rng(0).integers(256, size=(SAMPLES, load.new_tokens))
+    errors = np.linspace(load.new_tokens, 0, SAMPLES, endpoint=False, dtype=int)
+    return np.where(np.arange(load.new_tokens) < errors[:, None], tokens[0], tokens).tolist(), errors.tolist()

@@ -1,7 +1,8 @@
-"""What every case works on: a random Qwen2.5-VL, and images that it has not seen."""
+"""What a case works on: a random model, and images that it has not seen."""
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,52 +15,82 @@ from transformers import PrinterCallback, Trainer, TrainerCallback
 from georeason.answers import INSTRUCTION
 from georeason.backbones import Backbone, wrap
 from georeason.backbones.tiny import random_model
+from georeason.batching import batches
+from georeason.bench.shapes import SHAPES
 from georeason.tasks.problems import Problem
 from georeason.tasks.traces import FORMATS
+from georeason.train.loop import Schedule
 from georeason.verifiers import QUESTION
 
-NEW_TOKENS, SIDE, IMAGE_TOKENS = 224, 800, 841
 TEMPERATURE, BETA, RATE = 0.9, 0.0025, 1e-5
 QUERY = "the ship nearest to the bridge in the upper left"
-_TEXT = (
-    "num_hidden_layers",
-    "hidden_size",
-    "intermediate_size",
-    "num_attention_heads",
-    "num_key_value_heads",
-    "vocab_size",
-)
-_VISION = ("depth", "hidden_size", "intermediate_size", "num_heads", "fullatt_block_indexes")
-SHAPES: dict[str, tuple[tuple[Any, ...], tuple[Any, ...]]] = {
-    "cuda": ((36, 2048, 11008, 16, 2, 151936), (32, 1280, 3420, 16, [7, 15, 23, 31])),  # Qwen2.5-VL-3B
-    "cpu": ((9, 256, 1376, 8, 1, 4748), (6, 160, 428, 2, [5])),  # the same ratio of vision to language FLOPs
-}
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PEER_MICRO_BATCH = {"cuda": 8, "cpu": 1}[DEVICE]  # on a CPU, the fastest and smallest of 1, 2 and 8
+
+
+@dataclass(frozen=True)
+class Workload:
+    """By default, the EAR paper's shape."""
+
+    model: str = "qwen2.5-vl-3b" if DEVICE == "cuda" else "narrow-qwen2.5-vl"
+    side: int = 800
+    new_tokens: int = 224
+    prompts: int = 4  # in a step
+    uneven: bool = False  # a completion stops at random, after a third of `new_tokens` on average
+    warm: bool = False  # every step has the same images
+    checkpointing: bool = False
+
+    def backbone(self) -> Backbone:
+        family, text, vision = SHAPES[self.model]
+        words = list(
+            dict.fromkeys(re.findall(r" ?[A-Za-z]{2,}", INSTRUCTION + QUERY + QUESTION + FORMATS["grounding"]))
+        )
+        fillers = [f" w{number}" for number in range(text["vocab_size"] - len(words) - 266)]  # less bytes and controls
+        with torch.device(DEVICE):
+            model, processor = random_model(family, words + fillers, text, vision)
+        model = model.to(torch.bfloat16 if DEVICE == "cuda" else torch.float32)
+        return wrap(model, processor, math.ceil(self.side / 28) ** 2)
+
+    def set_lengths(self, backbone: Backbone) -> list[int]:
+        """Make completions as long as they should be. Returns the tokens that a peer must suppress for that."""
+        if self.uneven:
+            bias = backbone.head.weight.new_zeros(backbone.head.out_features)
+            bias[backbone.stop_tokens[0]] = TEMPERATURE * math.log(3 * len(bias) / self.new_tokens)
+            backbone.head.bias = torch.nn.Parameter(bias, requires_grad=False)
+            return backbone.masked_tokens.tolist()
+        suppress, backbone.stop_tokens = [*backbone.masked_tokens.tolist(), *backbone.stop_tokens], []
+        return suppress
 
 
 @dataclass(frozen=True)
 class Job:
     """One side of a case. It calls `hand_over` when it has loaded, and after each step."""
 
+    load: Workload
     folder: Path
     steps: int
     hand_over: Callable[[], None]
 
-    def problems(self, per_step: int) -> list[Problem]:
-        """A new image for every prompt, so the vision cache never helps."""
-        rng, problems = np.random.default_rng(0), []
+    def problems(self) -> list[Problem]:
+        """One question for each image, so questions share nothing. Its reasoning has `new_tokens` tokens."""
+        rng, load, problems = np.random.default_rng(0), self.load, []
         self.folder.mkdir(exist_ok=True)
-        for number in range(per_step * self.steps):
-            Image.fromarray(rng.integers(0, 256, (SIDE, SIDE, 3), dtype=np.uint8)).save(self.folder / f"{number}.jpg")
+        for number in range(load.prompts * (1 if load.warm else self.steps)):
+            path = self.folder / f"{number}.jpg"
+            Image.fromarray(rng.integers(0, 256, (load.side, load.side, 3), dtype=np.uint8)).save(path)
             fields: dict[str, Any] = {"split": "train", "entities": [{"role": "subject", "box": (0, 0, 99, 99)}]}
-            problems.append(Problem(id=str(number), image=self.folder / f"{number}.jpg", query=QUERY, **fields))
+            think = "".join(f" w{word}" for word in rng.integers(50, size=load.new_tokens))
+            problems.append(Problem(id=str(number), image=path, query=QUERY, think=think, **fields))
         return problems
 
-    def repeat(self, step: Callable[[Problem], object]) -> None:
-        for problem in self.problems(1):
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.steps + 1, self.load.prompts, RATE, activation_checkpointing=self.load.checkpointing)
+
+    def repeat(self, step: Callable[[Sequence[Problem]], object]) -> None:
+        for problems in batches(self.problems(), self.load.prompts):
             self.hand_over()
-            step(problem)
+            step(problems)
         self.hand_over()
 
     def train(self, trainer: Trainer) -> None:
@@ -67,23 +98,6 @@ class Job:
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(_Turns(self.hand_over))
         trainer.train()
-
-
-def new_backbone() -> Backbone:
-    text, vision = (
-        dict(zip(names, shape, strict=True)) for names, shape in zip((_TEXT, _VISION), SHAPES[DEVICE], strict=True)
-    )
-    words = list(dict.fromkeys(re.findall(r" ?[A-Za-z]{2,}", INSTRUCTION + QUERY + QUESTION + FORMATS["grounding"])))
-    fillers = [f" w{number}" for number in range(text["vocab_size"] - len(words) - 264)]  # less bytes and controls
-    with torch.device(DEVICE):
-        model, processor = random_model("qwen2_5_vl", words + fillers, text, vision)
-    return wrap(model.to(torch.bfloat16 if DEVICE == "cuda" else torch.float32), processor, IMAGE_TOKENS)
-
-
-def never_stop(backbone: Backbone) -> list[int]:
-    """Every completion has NEW_TOKENS tokens. Returns the tokens that a peer must suppress for that."""
-    suppress, backbone.stop_tokens = [*backbone.masked_tokens.tolist(), *backbone.stop_tokens], []
-    return suppress
 
 
 def varied_reward(completion_ids: list[list[int]], **_: Any) -> list[float]:

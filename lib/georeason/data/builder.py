@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from PIL import Image
-
 from georeason.answers import Entity
+from georeason.data.absent import lacking, with_absent
 from georeason.data.chips import Chip, random_chip
 from georeason.data.examples import Example
 from georeason.data.expressions import choose, expression, reasoning
-from georeason.data.images import image_size, open_image
+from georeason.data.images import Scene, image_size, open_scene
 from georeason.data.labels import Label, LabelledImage
 from georeason.data.relations import Fact, facts
 from georeason.data.splits import Split, pictures, split_pictures
@@ -59,7 +58,7 @@ def by_split(images: Sequence[LabelledImage]) -> dict[Split, list[LabelledImage]
     return {split: [image for image in images if splits.get(image.path) == split] for split in get_args(Split)}
 
 
-def save_chip(chip: Chip, source: Path, pixels: Image.Image, folder: Path) -> Path:
+def save_chip(chip: Chip, source: Path, pixels: Scene, folder: Path) -> Path:
     """Named by content, so another build in this folder never changes an existing file's pixels."""
     path = folder / f"{source.stem}-{digest(file_digest(source), chip)[:8]}.jpg"
     with replacing(path) as scratch:
@@ -73,6 +72,7 @@ def build_examples(
     chips: int = 0,
     held_out_chips: int = 0,
     reasoning_share: float = REASONING_SHARE,
+    absent_share: float = 0,
 ) -> list[Example]:
     """Ask about each whole image or, with `chips`, about up to that many chips of it, saved in `folder`.
 
@@ -80,7 +80,7 @@ def build_examples(
     """
     examples = [
         example.model_copy(update={"id": view.prefix + example.id})
-        for view in views(images, folder, chips, held_out_chips)
+        for view in views(images, folder, chips, held_out_chips, absent_share)
         for example in view.examples
     ]
     return keep_reasoning(examples, round(reasoning_share * sum(e.split == "train" for e in examples)))
@@ -94,7 +94,10 @@ class Described(NamedTuple):
     examples: list[Example]
 
 
-def views(images: Sequence[LabelledImage], folder: Path, chips: int, held_out_chips: int) -> Iterator[Described]:
+def views(
+    images: Sequence[LabelledImage], folder: Path, chips: int, held_out_chips: int, absent_share: float = 0
+) -> Iterator[Described]:
+    classes = {label.category for image in images for label in image.labels}
     splits = split_images(images)
     images = [image for image in images if image.path in splits]
     stems = Counter(image.path.stem for image in images)
@@ -104,20 +107,23 @@ def views(images: Sequence[LabelledImage], folder: Path, chips: int, held_out_ch
         count = chips if split == "train" else held_out_chips or chips
         for view in _chips(image, split, count, folder, rng) if chips else [image]:
             chosen = choose(facts(view.labels), QUESTIONS_PER_IMAGE, rng)
-            yield Described(view, split, source, prefix, list(describe(chosen, view, split, rng, source)))
+            own, lacks = describe(chosen, view, split, rng, source), lacking(classes, image.labels)
+            yield Described(
+                view, split, source, prefix, list(with_absent(own, chosen, view.labels, lacks, absent_share))
+            )
 
 
 def _chips(image: LabelledImage, split: Split, count: int, folder: Path, rng: random.Random) -> Iterator[LabelledImage]:
     """Training chips are turned and mirrored. Held-out ones are upright, each around other objects."""
-    pixels = open_image(image.path)
-    seen: set[object] = set()
-    for _ in range(TRIES_PER_CHIP * count):
-        chip = random_chip(image.labels, pixels.size, rng, turned=split == "train")
-        shown: list[Label] = chip.labels(image.labels)
-        whole = tuple(any(part.whole for part in chip.labels([label])) for label in image.labels)
-        if (whole, chip.turn) in seen or not facts(shown):
-            continue
-        seen.add((whole, chip.turn))
-        yield LabelledImage(save_chip(chip, image.path, pixels, folder), shown)
-        if len(seen) == count:
-            return
+    with open_scene(image.path) as pixels:
+        seen: set[object] = set()
+        for _ in range(TRIES_PER_CHIP * count):
+            chip = random_chip(image.labels, pixels.size, rng, turned=split == "train")
+            shown: list[Label] = chip.labels(image.labels)
+            whole = tuple(any(part.whole for part in chip.labels([label])) for label in image.labels)
+            if (whole, chip.turn) in seen or not facts(shown):
+                continue
+            seen.add((whole, chip.turn))
+            yield LabelledImage(save_chip(chip, image.path, pixels, folder), shown)
+            if len(seen) == count:
+                return

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from PIL import Image
 
 from georeason.boxes import Box, area, gap, hull, intersection
+from georeason.data.images import Scene
 from georeason.data.labels import Label
 
 NEIGHBOURS = 2  # an object is paired with one of its nearest few
@@ -22,7 +23,7 @@ class Chip:
     side: int
     turn: int  # one of the square's 8 symmetries; its bits mean mirror, flip, transpose
 
-    def cut(self, image: Image.Image) -> Image.Image:
+    def cut(self, image: Scene) -> Image.Image:
         chip = image.crop((self.left, self.top, self.left + self.side, self.top + self.side))
         moves = Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.TRANSPOSE
         for bit, move in enumerate(moves):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from georeason.answers import TAGS, Entity, boxes_of
 from georeason.boxes import area, intersection, is_valid
@@ -18,6 +18,7 @@ from georeason.data.splits import VALIDATION_SHARE, Split, pictures
 from georeason.errors import InputError, explain
 from georeason.files import digest, file_digest, numbered_lines, write_text
 
+FORMAT = 1
 Task = Literal["multi_entity", "grounding", "detection", "counting", "classification", "vqa", "captioning"]
 
 
@@ -27,6 +28,14 @@ class Record(BaseModel):
     id: str
     entities: list[Entity]
     mask_rle: Rle | None = Field(default=None, exclude_if=operator.not_)  # the subject's
+    georeason_format: int = Field(default=FORMAT, exclude=True)  # a later one will be written on each line
+
+    @field_validator("georeason_format")
+    @classmethod
+    def _is_known(cls, number: int) -> int:
+        if number > FORMAT:
+            raise ValueError("it was written by a later georeason, so upgrade to open it")
+        return number
 
 
 class Example(Record):
@@ -54,6 +63,10 @@ class Example(Record):
     def unlabelled(self) -> bool:
         return self.task != "multi_entity" and not self.entities
 
+    @property
+    def has_no_target(self) -> bool:
+        return self.task == "multi_entity" and not self.entities
+
     @model_validator(mode="before")
     @classmethod
     def _allow_unlabelled(cls, fields: Any) -> Any:
@@ -79,11 +92,12 @@ class Prediction(Record):
     completion: str = ""
 
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=BaseModel)
 E = TypeVar("E", bound=Example)
 
 
-def _read(path: Path, kind: type[R]) -> list[R]:
+def read_lines(path: Path, kind: type[R]) -> list[R]:
+    """JSON Lines, whose ids differ."""
     records, lines = [], dict[str, int]()
     for number, line in numbered_lines(path):
         try:
@@ -91,14 +105,14 @@ def _read(path: Path, kind: type[R]) -> list[R]:
         except ValidationError as error:
             fix = f"Each line must be one {kind.__name__.lower()} as a JSON object (docs/data.md)."
             raise InputError(f"{path}, line {number}: {explain(error)}. {fix}") from None
-        if lines.setdefault(record.id, number) != number:
-            raise InputError(f"{path}, line {number}: id {record.id!r} repeats line {lines[record.id]}. Rename one.")
+        if (name := getattr(record, "id", "")) and lines.setdefault(name, number) != number:
+            raise InputError(f"{path}, line {number}: id {name!r} repeats line {lines[name]}. Rename one.")
         records.append(record)
     return records
 
 
 def read_predictions(path: Path) -> list[Prediction]:
-    return _read(path, Prediction)
+    return read_lines(path, Prediction)
 
 
 def read_examples(path: Path) -> list[Example]:
@@ -108,7 +122,7 @@ def read_examples(path: Path) -> list[Example]:
 def read_as_examples(path: Path, kind: type[E]) -> list[E]:
     """The examples of a file, with absolute image paths."""
     folder = path.resolve().parent
-    examples = _read(path, kind)
+    examples = read_lines(path, kind)
     if not examples:
         raise InputError(f"{path} holds no examples. Write one JSON object per line (docs/data.md).")
     return [e.model_copy(update={"image": Path(os.path.normpath(folder / e.image))}) for e in examples]
@@ -140,6 +154,8 @@ def check_images(examples: Sequence[Example], origin: Path) -> None:
         for box in (entity["box"] for entity in example.entities):
             if area(intersection(box, (0, 0, *sizes[image]))) < area(box) / 2:
                 raise InputError(f"{place}: box {list(box)} lies outside the {sizes[image]} image. Give pixels.")
+            if max(box) <= 1 < min(sizes[image]):
+                raise InputError(f"{place}: box {list(box)} runs from 0 to 1. Multiply by the image's size.")
         if example.mask_rle and example.split == "test" and not fits(example.mask_rle, sizes[image]):
             raise InputError(f"{place}: mask_rle must be a COCO run-length code of size {[*sizes[image][::-1]]}.")
         for key in (contents[image], example.scene):

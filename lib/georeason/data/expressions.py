@@ -17,6 +17,7 @@ WORDINGS = {
     "farthest": ("farthest from", "furthest from"),
     "between": ("between", "lying between"),
 }
+ABSENT = "absent"  # in reasoning, in place of a region
 REGIONS = (
     ("top left", "top middle", "top right"),
     ("middle left", "central", "middle right"),

@@ -21,6 +21,18 @@ def encode(mask: np.ndarray) -> Rle:
     return {"size": (mask.shape[0], mask.shape[1]), "counts": counts.decode()}
 
 
+def encode_within(part: np.ndarray, corner: tuple[int, int], size: tuple[int, int]) -> Rle | None:
+    """`part` at this x and y of an image, without building the whole mask. None if COCO's counts cannot hold it."""
+    width, height = size
+    if width * height >= 2**32:
+        return None
+    columns, rows = np.nonzero(np.diff(np.pad(part, ((1, 1), (0, 0))), axis=0).T)  # where runs start and end
+    edges, repeats = np.unique((columns + corner[0]) * height + rows + corner[1], return_counts=True)
+    counts = np.diff(edges[repeats == 1], prepend=0, append=width * height)
+    whole: Any = {"size": [height, width], "counts": np.trim_zeros(counts, "b").tolist()}
+    return {"size": (height, width), "counts": coco.frPyObjects(whole, height, width)["counts"].decode()}
+
+
 def decode(rle: Rle) -> np.ndarray:
     return coco.decode({**rle}).astype(bool)
 

@@ -1,7 +1,7 @@
 """Generated aerial scenes, in which only a relation tells look-alike objects apart."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from georeason.boxes import Box, gap
+from georeason.data.absent import lacking, with_absent
 from georeason.data.builder import QUESTIONS_PER_IMAGE, describe, keep_reasoning
 from georeason.data.examples import Example
 from georeason.data.expressions import choose
@@ -46,21 +47,26 @@ LOOKS = {
 }
 
 
-def random_scene(rng: random.Random) -> tuple[Image.Image, list[Label]]:
+def random_scene(rng: random.Random, choices: Collection[str] = LOOKS) -> tuple[Image.Image, list[Label]]:
     """Three or four of one kind, and one or two each of two other kinds."""
-    crowd, *landmarks = rng.sample(list(LOOKS), 1 + LANDMARK_KINDS)
+    crowd, *landmarks = rng.sample(list(choices), 1 + LANDMARK_KINDS)
     kinds = [crowd] * rng.choice(LOOK_ALIKES) + [kind for kind in landmarks for _ in range(rng.randint(1, 2))]
     return draw_scene(kinds, rng)
 
 
 def draw_scene(kinds: Sequence[str], rng: random.Random) -> tuple[Image.Image, list[Label]]:
-    while not (labels := _arrange(kinds, rng)):
+    while len(labels := _arrange(kinds, rng)) < len(kinds):
         pass
     image = Image.new("RGB", (SIDE, SIDE), rng.choice(GROUNDS))
     draw = ImageDraw.Draw(image)
     for _ in range(3):  # fields
         x, y = rng.randrange(-30, SIDE), rng.randrange(-30, SIDE)
         draw.rectangle((x, y, x + rng.randint(30, 70), y + rng.randint(30, 70)), rng.choice(GROUNDS))
+    return draw_objects(image, labels), labels
+
+
+def draw_objects(image: Image.Image, labels: Sequence[Label]) -> Image.Image:
+    draw = ImageDraw.Draw(image)
     for label in labels:
         look, (x1, y1, x2, y2) = LOOKS[label.category], label.box
         if look.outline:
@@ -68,7 +74,7 @@ def draw_scene(kinds: Sequence[str], rng: random.Random) -> tuple[Image.Image, l
             draw.polygon([(x1 + x * (x2 - 1 - x1) / 10, y1 + y * (y2 - 1 - y1) / 10) for x, y in corners], look.colour)
         else:
             draw.ellipse((x1, y1, x2 - 1, y2 - 1), look.colour)
-    return image, labels
+    return image
 
 
 def _arrange(kinds: Sequence[str], rng: random.Random) -> list[Label]:
@@ -99,7 +105,9 @@ def hard_facts(labels: Sequence[Label]) -> list[Fact]:
     ]
 
 
-def generate_examples(folder: Path, sizes: dict[Split, int], with_reasoning: int) -> list[Example]:
+def generate_examples(
+    folder: Path, sizes: dict[Split, int], with_reasoning: int, absent_share: float = 0
+) -> list[Example]:
     """Exactly `sizes` examples per split. Each scene has its own seed, so a larger set extends a smaller one."""
     examples: list[Example] = []
     for split, size in sizes.items():
@@ -112,6 +120,7 @@ def generate_examples(folder: Path, sizes: dict[Split, int], with_reasoning: int
             if chosen := choose(hard_facts(labels), QUESTIONS_PER_IMAGE, rng):
                 with replacing(path := folder / f"{name}.png") as scratch:
                     image.save(scratch, compress_level=1)
-                made += describe(chosen, LabelledImage(path, labels), split, rng)
+                described = describe(chosen, LabelledImage(path, labels), split, rng)
+                made += with_absent(described, chosen, labels, lacking(LOOKS, labels), absent_share)
         examples += made[:size]
     return keep_reasoning(examples, with_reasoning)

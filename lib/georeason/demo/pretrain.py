@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import TrainingArguments
 
+from georeason import team
 from georeason.backbones import Backbone, View
 from georeason.backbones.locations import BINS, COORDINATES
 from georeason.data.labels import Label
@@ -43,21 +44,21 @@ class Pretrainer(TreeTrainer):
         self.policy, self.targets = Policy(backbone, max_new_tokens=0), _soft_targets(backbone).to(backbone.device)
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
-        backbone, rng = self.policy.backbone, random.Random(f"pre-training-{batch.items}")
-        scenes = [practice_scene(rng, self.state.global_step) for _ in batch.items]
-        crops = [recognition(*scene, rng) for scene in scenes[:CROPS_PER_STEP]]
-        views = backbone.see([image for image, _ in (*scenes, *crops)])
-        seen = [(labels, view) for (_, labels), view in zip(scenes, views, strict=False)]
-        answers = [answer for labels, view in seen for answer in self._pointing(labels, view, rng)]
-        for (_, questions), view in zip(crops, views[len(scenes) :], strict=True):
-            answers += self._replies(questions, view)
+        backbone, rng = self.policy.backbone, random.Random(f"pre-training-{batch.whole}")
+        scenes = [practice_scene(rng, self.state.global_step) for _ in batch.whole]
+        crops = team.share([recognition(*scene, rng) for scene in scenes[:CROPS_PER_STEP]])
+        asked = team.share([(image, pointing(labels, rng)) for image, labels in scenes])
+        views = iter(backbone.see([image for image, _ in (*asked, *crops)]))
+        answers = [answer for _, queries in asked for answer in self._pointing(queries, next(views))]
+        answers += (answer for _, questions in crops for answer in self._replies(questions, next(views)))
         nodes = [node for answer in answers for node in answer.nodes]
+        batch.terms = len(nodes)
         logits = backbone.head(hidden_states(backbone, [node.parent for node in nodes]))
         yield F.cross_entropy(logits, self.targets[[tree.tokens[at] for tree, at in nodes]])
 
-    def _pointing(self, labels: list[Label], view: View, rng: random.Random) -> Iterator[Branch]:
+    def _pointing(self, queries: list[tuple[str, str, Label]], view: View) -> Iterator[Branch]:
         policy, tree = self.policy, Tree(self.policy.lead, view)
-        for query, think, label in pointing(labels, rng):
+        for query, think, label in queries:
             answer = policy.answer_tokens(policy.in_frame([{"role": "subject", "box": label.box}], view), think)
             yield tree.root.extend(policy.question(query)).leaf.extend(answer)
 

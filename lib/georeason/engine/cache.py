@@ -2,16 +2,27 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from georeason.backbones import Backbone
+from georeason.engine.attention import run
 from georeason.engine.memory import Memory
 from georeason.engine.pack import Pack
 from georeason.engine.tree import Node
 
 ROOM = 32  # decoded tokens are given room this many at a time
+
+
+class Part(NamedTuple):
+    """Some of what a token attends to."""
+
+    keys: Tensor
+    values: Tensor
+    bias: Tensor | None
 
 
 class TreeCache:
@@ -30,15 +41,23 @@ class TreeCache:
         self.bias = None if seen.all() else torch.where(seen, 0.0, -torch.inf).to(device)[:, None, None]
         self.shared: dict[int, list[Tensor]] = {}  # by layer: [trees, kv heads, span, dim]
         self.own: dict[int, list[Tensor]] = {}  # by layer: [rows, kv heads, room, dim]
-        self.latest: dict[int, tuple[Tensor, Tensor]] = {}  # the last step's, as the model gave them
+        self._latest: dict[int, tuple[Tensor, Tensor]] = {}
         for layer, pair in memory.layers.items():
             self.shared[layer] = [x[0][:, spans.to(device)].transpose(0, 1).float().contiguous() for [x] in pair]
             self.own[layer] = [x.new_empty(len(starts), x.shape[1], 0, x.shape[3]) for x in self.shared[layer]]
         self.held = len(numbers)
         self._seat_rows()
 
-    def advance(self, rows: list[int]) -> None:
-        """Make room for a token in these rows: finished ones are left out, and one that forks is named twice."""
+    def step(self, backbone: Backbone, rows: list[int], tokens: Tensor, positions: Tensor) -> Tensor:
+        """The hidden states after a token in each of these rows. One that forks is named twice."""
+        self._advance(rows)
+        return run(backbone, tokens, positions, [], self.decode)
+
+    def latest(self) -> dict[int, tuple[Tensor, Tensor]]:
+        """The last step's keys and values by layer, as the model gave them."""
+        return self._latest
+
+    def _advance(self, rows: list[int]) -> None:
         moved, used = rows != list(range(len(self.trees))), self.steps
         index = torch.tensor(rows, device=self.device)
         if moved or used % ROOM == 0:
@@ -57,18 +76,25 @@ class TreeCache:
 
     def decode(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         """Attention for one new token per row."""
-        self.latest[layer] = k, v
+        shared, *own = parts = self._parts(layer, k, v)
+        queries = (q[0].transpose(0, 1).float() * scale).unflatten(1, (k.shape[1], -1))  # [rows, kv heads, group, dim]
+        scores = [self._by_tree(queries, shared.keys.mT), *(queries @ part.keys.mT for part in own)]
+        for score, part in zip(scores, parts, strict=True):
+            if part.bias is not None:
+                score += part.bias
+        on_shared, *on_own = torch.cat(scores, dim=-1).softmax(-1).split([x.shape[-1] for x in scores], dim=-1)
+        output = self._by_tree(on_shared, shared.values)
+        for weights, part in zip(on_own, own, strict=True):
+            output = output + weights @ part.values
+        return output.flatten(1, 2)[None].to(q.dtype)
+
+    def _parts(self, layer: int, k: Tensor, v: Tensor) -> list[Part]:
+        """The shared part, and then the rows' own."""
+        self._latest[layer] = k, v
         own_k, own_v = (x[:, :, : self.steps] for x in self.own[layer])
         own_k[:, :, -1], own_v[:, :, -1] = k[0].transpose(0, 1), v[0].transpose(0, 1)
         shared_k, shared_v = self.shared[layer]
-        queries = (q[0].transpose(0, 1).float() * scale).unflatten(1, (k.shape[1], -1))  # [rows, kv heads, group, dim]
-        on_shared = self._by_tree(queries, shared_k.mT)
-        if self.bias is not None:
-            on_shared += self.bias
-        weights = torch.cat([on_shared, queries @ own_k.mT], dim=-1).softmax(-1)
-        span = shared_k.shape[2]
-        output = self._by_tree(weights[..., :span], shared_v) + weights[..., span:] @ own_v
-        return output.flatten(1, 2)[None].to(q.dtype)
+        return [Part(shared_k, shared_v, self.bias), Part(own_k, own_v, None)]
 
     def _drop_finished_trees(self) -> None:
         """Once a quarter have finished, since dropping any copies the rest."""
@@ -90,9 +116,9 @@ class TreeCache:
     def _by_tree(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Multiply each row by its tree's matrix, reading that matrix once for all of the tree's rows."""
         if self.seated:  # every tree has as many rows, in order, so nothing need be moved
-            seated = rows.unflatten(0, (-1, self.seats_per_tree)).transpose(1, 2)
+            seated = rows.unflatten(0, (matrices.shape[0], -1)).transpose(1, 2)
         else:
             seated = rows.new_zeros(*matrices.shape[:2], self.seats_per_tree, *rows.shape[2:])
             seated[self.row_trees, :, self.row_seats] = rows
-        products = (seated.flatten(2, 3) @ matrices).unflatten(2, (self.seats_per_tree, -1))
+        products = (seated.flatten(2, 3) @ matrices).unflatten(2, (-1, rows.shape[2]))
         return products.transpose(1, 2).flatten(0, 1) if self.seated else products[self.row_trees, :, self.row_seats]

@@ -9,14 +9,16 @@ import torch
 from torch import Tensor
 
 from georeason.backbones import Backbone
-from georeason.engine.attention import run
 from georeason.engine.cache import TreeCache
+from georeason.engine.fixed import FixedCache
 from georeason.engine.logprobs import distribution
 from georeason.engine.memory import Memory
 from georeason.engine.merging import merged
 from georeason.engine.pack import pack
 from georeason.engine.tree import Branch, Node
 from georeason.files import digest
+
+FIXED_SHAPES = ("cuda",)  # the devices that decode with them
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,11 @@ def regrow(
 
     with _evaluating(backbone), merged(backbone):
         hidden = prefill.read(backbone, packed)[packed.places]
-        cache = TreeCache(packed, list(row_of), prefill, device)
+        cache = (
+            FixedCache(packed, leaves, prefill, device, sampling.max_new_tokens)
+            if device.type in FIXED_SHAPES
+            else TreeCache(packed, list(row_of), prefill, device)
+        )
         del prefill
         for step in range(sampling.max_new_tokens):
             table = distribution(backbone, hidden, sampling.temperature)
@@ -109,11 +115,10 @@ def regrow(
             live, rows = next_live, going
             if not live:
                 break
-            cache.advance(origins)
             positions = positions[:, origins] + 1
-            hidden = run(backbone, torch.tensor(tokens), positions, [], cache.decode)
+            hidden = cache.step(backbone, origins, torch.tensor(tokens), positions)
             if memory:
-                memory.add(list(tips), cache.latest, hidden)
+                memory.add(list(tips), cache.latest(), hidden)
 
     return [
         Rollout(stem.start, leaves[i], logprobs[i], entropies[i], finished[i], inherited=len(stem.logprobs))

@@ -1,4 +1,4 @@
-"""Sampling and verifying use a merged copy of each LoRA layer: one product in place of three.
+"""The engine's passes use a merged copy of each LoRA layer: one product in place of three, and no sums.
 
 Only in fp32, since bf16 would round small updates away, and only while the copies stay small.
 The base weights are never written to.
@@ -6,10 +6,12 @@ The base weights are never written to.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from peft.tuners import lora
-from torch import nn
+from torch import Tensor, nn
 
 from georeason.backbones import Backbone
 
@@ -18,14 +20,16 @@ MAX_BYTES = 2**30
 
 @contextmanager
 def merged(backbone: Backbone) -> Iterator[None]:
+    """The same with and without gradients, so that a policy and its equal reference agree to the bit."""
     layers = [
         (parent, name, layer)
         for parent in backbone.model.get_decoder().modules()
-        for name, layer in parent.named_children()
-        if isinstance(layer, lora.Linear) and not (layer.disable_adapters or layer.merged or layer.lora_variant)
+        for name, layer in parent._modules.items()
+        if isinstance(layer, lora.Linear) and _is_plain(layer)
     ]
     weights = [layer.weight for *_, layer in layers]
-    if any(weight.dtype != torch.float32 for weight in weights) or sum(w.nbytes for w in weights) > MAX_BYTES:
+    large = any(weight.dtype != torch.float32 for weight in weights) or sum(w.nbytes for w in weights) > MAX_BYTES
+    if large or backbone.model.is_activation_checkpointing:  # that runs the layers again, after this block has ended
         layers = []
     try:
         for parent, name, layer in layers:
@@ -36,12 +40,35 @@ def merged(backbone: Backbone) -> Iterator[None]:
             setattr(parent, name, layer)
 
 
+def _is_plain(layer: lora.Linear) -> bool:
+    dropping = any(own.training and getattr(own, "p", 0) for own in layer.lora_dropout.values())
+    special = layer.disable_adapters or layer.merged or layer.lora_variant or any(layer.lora_bias.values())
+    return not (dropping or special) and len(layer.active_adapters) == 1 and layer.active_adapters[0] in layer.lora_A
+
+
 class _Merged(nn.Module):
-    @torch.no_grad()
     def __init__(self, layer: lora.Linear) -> None:
         super().__init__()
-        updates = (layer.get_delta_weight(name) for name in layer.active_adapters if name in layer.lora_A)
-        self.held = sum(updates, layer.weight.detach()), layer.bias
+        [name] = layer.active_adapters
+        down, up, scale = layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name]
+        self.held = torch.addmm(layer.weight, up.detach(), down.detach(), alpha=scale), layer.bias, down, up, scale
 
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return nn.functional.linear(inputs, *self.held)
+    def forward(self, inputs: Tensor) -> Tensor:
+        return _Product.apply(inputs, *self.held) if torch.is_grad_enabled() else F.linear(inputs, *self.held[:2])
+
+
+class _Product(torch.autograd.Function):
+    """x (W + s B A)ᵀ, with the gradients of A and B, and never the full-size one of their product."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, down: Tensor, up: Tensor, scale: float) -> Any:
+        ctx.save_for_backward(inputs, weight, down, up)
+        ctx.scale = scale
+        return F.linear(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: Tensor) -> Any:
+        inputs, weight, down, up = ctx.saved_tensors
+        x, dy = inputs.flatten(0, -2), slopes[0].flatten(0, -2)
+        dx = slopes[0] @ weight if ctx.needs_input_grad[0] else None
+        return dx, None, None, ctx.scale * ((dy @ up).T @ x), ctx.scale * ((x @ down.T).T @ dy).T, None

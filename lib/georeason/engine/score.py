@@ -1,7 +1,6 @@
 """`score`: one forward pass over whole trees, with or without gradients."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -17,17 +16,13 @@ from georeason.engine.tree import Branch, Node, Tree
 
 def hidden_states(backbone: Backbone, nodes: Sequence[Node], memory: Memory | None = None) -> Tensor:
     """The last hidden state `[nodes, width]` at each node, for any head to read. With a `memory`, no gradients."""
-    with nullcontext() if torch.is_grad_enabled() and not memory else merged(backbone):
-        return _hidden_states(backbone, nodes, memory)
-
-
-def _hidden_states(backbone: Backbone, nodes: Sequence[Node], memory: Memory | None = None) -> Tensor:
     packed = pack(nodes)
-    if memory:
-        hidden = memory.read(backbone, packed)
-    else:
-        attention = PackedAttention(packed, backbone.device)
-        hidden = run(backbone, packed.tokens, packed.positions, packed.features, attention)
+    with merged(backbone):
+        if memory:
+            hidden = memory.read(backbone, packed)
+        else:
+            attention = PackedAttention(packed, backbone.device)
+            hidden = run(backbone, packed.tokens, packed.positions, packed.features, attention)
     return hidden.index_select(0, packed.places.to(hidden.device))
 
 
@@ -35,8 +30,7 @@ def score(backbone: Backbone, branches: Sequence[Branch], temperature: float = 1
     """The log-probability of each token of each branch. A token that branches share is computed once."""
     rows: dict[Node, int] = {}
     order = [rows.setdefault(node, len(rows)) for branch in branches for node in branch.nodes]
-    # Never merged: a policy and its equal reference must agree to the bit, or Adam would scale up the rounding.
-    hidden = _hidden_states(backbone, [node.parent for node in rows])
+    hidden = hidden_states(backbone, [node.parent for node in rows])
     tokens = torch.tensor([tree.tokens[at] for tree, at in rows], device=hidden.device)
     logprobs = token_logprobs(backbone, hidden, tokens, temperature)
     in_order = logprobs.index_select(0, torch.tensor(order, device=hidden.device))

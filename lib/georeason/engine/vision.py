@@ -3,10 +3,12 @@
 import hashlib
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import torch
+from PIL import Image
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
@@ -15,6 +17,7 @@ from georeason.data.images import open_image
 from georeason.errors import InputError
 from georeason.files import digest, file_digest, replacing
 
+FORMAT = 2  # of an entry, and of how an image file is read
 GIB = 2**30
 TOKENS_PER_PASS = 1024
 
@@ -37,7 +40,16 @@ class VisionCache:
         for weight in backbone.tower_weights():
             tower.update(weight.detach().cpu().contiguous().view(torch.uint8).numpy().data)
         processor = backbone.processor
-        self._origin = digest(tower.hexdigest(), processor.image_processor.to_dict(), processor.image_token_id)
+        self._origin = digest(FORMAT, tower.hexdigest(), processor.image_processor.to_dict(), processor.image_token_id)
+
+    def keep_only(self, memory_gib: float) -> None:
+        """For images that are seen once: nothing on disk, and little in memory."""
+        self.folder, self._memory, self._memory_left = None, OrderedDict(), memory_gib * GIB
+
+    @torch.no_grad()
+    def encode(self, images: Sequence[Image.Image]) -> list[View]:
+        """Past the cache. The features are copies, because a slice would keep its whole batch alive."""
+        return [replace(view, features=view.features.to("cpu", copy=True)) for view in self.backbone.see(images)]
 
     def views(self, paths: Sequence[Path]) -> list[View]:
         keys = {path: digest(self._origin, file_digest(path)) for path in dict.fromkeys(paths)}
@@ -51,16 +63,13 @@ class VisionCache:
             self._remember(key, view)
         return [found[keys[path]] for path in paths]
 
-    @torch.no_grad()
     def _encode(self, paths: list[Path]) -> list[View]:
         try:
-            views = self.backbone.see([open_image(path) for path in paths])
+            return self.encode([open_image(path) for path in paths])
         except ValueError as error:  # the processor refused one, for its aspect ratio for example
             if len(paths) > 1:
                 return [view for path in paths for view in self._encode([path])]
             raise InputError(f"{paths[0]}: {error}. Crop the image, or remove its examples.") from None
-        # Copies, because a slice would keep its whole batch alive.
-        return [View(v.tokens, v.positions, v.features.to("cpu", copy=True), v.size, v.resized) for v in views]
 
     def _remember(self, key: str, view: View) -> None:
         if key not in self._memory:

@@ -111,19 +111,22 @@ def _source(
     settings: Settings, images: Path, line: ProductionLine | None
 ) -> tuple[dict[str, Any], Callable[[], tuple[Sequence[Example], Notes]]]:
     """What the examples depend on, and how to make them."""
-    notes = Notes()
+    notes, absent = Notes(), settings.named("absent_share") if settings.absent_share else {}
+    if absent and (has_sources(settings) or Path(settings.data).is_file()):
+        raise InputError(f"absent_share needs every object's label, which {settings.data} lacks. See docs/imagery.md.")
     if has_sources(settings):
         line = line or ProductionLine(settings)
         return line.inputs(), line.finish
     if not settings.data and settings.generated:
         sizes = settings.split_sizes
         reasoned = round(settings.reasoning_share * settings.train_examples)
-        return {"sizes": sizes, "with_reasoning": reasoned}, lambda: (generate_examples(images, sizes, reasoned), notes)
+        inputs = {"sizes": sizes, "with_reasoning": reasoned} | absent
+        return inputs, lambda: (generate_examples(images, sizes, reasoned, **absent), notes)
     if is_nwpu(settings):
         _, labelled, content = labelled_nwpu(settings, notes)
-        inputs = settings.named("data", "chips", "held_out_chips", "reasoning_share") | {"content": content}
+        inputs = settings.named("data", "chips", "held_out_chips", "reasoning_share") | {"content": content} | absent
         chips = settings.chips, settings.held_out_chips
-        return inputs, lambda: (build_examples(labelled, images, *chips, settings.reasoning_share), notes)
+        return inputs, lambda: (build_examples(labelled, images, *chips, settings.reasoning_share, **absent), notes)
     examples = read_examples(source := Path(settings.data))
     check_images(examples, source)
     return {"data": settings.data, "content": file_digest(source)}, lambda: (examples, notes)

@@ -19,6 +19,8 @@ OUTPUT_GIB = 22  # the feature cache at its limit, and checkpoints
 def preflight(settings: Settings) -> None:
     """Stop with a list of everything that is missing."""
     problems = [missing_data(settings)]
+    if 0 < torch.cuda.device_count() < settings.gpus:
+        problems.append(f"GPUS is {settings.gpus}, and torch sees {torch.cuda.device_count()}. Lower it.")
     if settings.gpu_gib:
         problems += [_gpu(settings), _memory()]
         if not (settings.folder / "cache").exists():  # once it does, the room is in use

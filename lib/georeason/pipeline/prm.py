@@ -9,6 +9,8 @@ import numpy as np
 from datasets import Dataset, concatenate_datasets
 from safetensors.torch import load_file, save_file
 
+from georeason import team
+from georeason.batching import batches
 from georeason.data.examples import by_image
 from georeason.engine import Sampling, grow
 from georeason.errors import InputError
@@ -16,7 +18,6 @@ from georeason.files import write_json
 from georeason.pipeline.models import load_policy
 from georeason.pipeline.process import SOURCES, process_data, run_process_data
 from georeason.pipeline.runs import Run, run_folder, stage
-from georeason.pipeline.shards import batches
 from georeason.pipeline.solver import Workshop, run_solver_sft
 from georeason.pipeline.training import fit, schedule_for
 from georeason.prm import HEAD, GeoPRM, new_head
@@ -67,10 +68,11 @@ def run_prm(shop: Workshop, variant: str = GEOPRM) -> Run:
                 settings.prm_tail,
             )
             fit(run, trainer)
-            save_file(trainer.head.state_dict(), run.folder / HEAD)
+            team.by_the_first(lambda: save_file(trainer.head.state_dict(), run.folder / HEAD))
             write_json(run.folder / "data.json", {"samples": _size(rows), "images": len(rows)})
-            prm = open_prm(shop, run, sft)
-            write_json(run.folder / "verdicts.json", verdicts(prm, shop.data.test, shop.data.classes))
+            if variant in (GEOPRM, SHUFFLED):
+                judged = verdicts(open_prm(shop, run, sft), team.share(shop.data.test), shop.data.classes)
+                write_json(run.folder / "verdicts.json", sorted(team.gathered(judged), key=lambda row: row["id"]))
     return run
 
 

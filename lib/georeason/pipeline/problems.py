@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from georeason import team
 from georeason.data.examples import check_images, fingerprint, with_validation, write_records
 from georeason.data.notes import Notes
 from georeason.data.splits import Split
@@ -36,7 +37,7 @@ def prepare_problems(settings: Settings) -> Problems:
         path, (inputs, make) = folder / "examples.jsonl", _source(settings, folder / "images")
         with stage(folder, inputs, settings) as run:
             if not run.finished:
-                write_records(path, make())
+                team.by_the_first(lambda: write_records(path, make()))
     elif not (path := Path(settings.data)).is_file():
         raise InputError("GeoSolver needs DATA to be a file of problems, or the NWPU folder. See docs/geosolver.md.")
     problems = with_validation(read_problems(path))

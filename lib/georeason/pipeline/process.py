@@ -9,7 +9,7 @@ from datasets import Dataset, concatenate_datasets
 
 from georeason.data.examples import by_image
 from georeason.pipeline.runs import Run, run_folder, stage
-from georeason.pipeline.shards import batches, in_shards, shards
+from georeason.pipeline.shards import in_shards, shards
 from georeason.pipeline.solver import Workshop, run_solver_sft
 from georeason.settings import Settings
 from georeason.tasks.problems import Problem
@@ -56,11 +56,11 @@ def process_data(run: Run, source: str) -> Dataset:
 
 def _injected(shop: Workshop, classes: Sequence[str], problems: Sequence[Problem]) -> list[list[Sample]]:
     solver, count = shop.solver, shop.settings.process_injections
-    return [
-        injected(solver, problem, start, classes, count)
-        for batch in batches(problems, solver.questions_at_once(1))
-        for problem, start in zip(batch, solver.ask(batch), strict=True)
-    ]
+
+    def inject(batch: Sequence[Problem]) -> list[list[Sample]]:
+        return [injected(solver, *asked, classes, count) for asked in zip(batch, solver.ask(batch), strict=True)]
+
+    return solver.in_batches(problems, 1, inject)
 
 
 def _spread(groups: list[list[Problem]], count: int | None) -> list[list[Problem]]:
@@ -71,11 +71,10 @@ def _spread(groups: list[list[Problem]], count: int | None) -> list[list[Problem
 
 def _grown(shop: Workshop, problems: Sequence[Problem]) -> list[list[Sample]]:
     settings, tree = shop.settings, entropy_tree(shop.settings)
-    return [
-        samples
-        for batch in batches(problems, shop.solver.questions_at_once(tree.leaves))
-        for samples in from_trees(shop.solver, batch, tree, settings.grpo_temperature, settings.process_min_std)
-    ]
+    grow = partial(
+        from_trees, shop.solver, tree=tree, temperature=settings.grpo_temperature, min_std=settings.process_min_std
+    )
+    return shop.solver.in_batches(problems, tree.leaves, grow)
 
 
 def _write(

@@ -18,7 +18,7 @@ from georeason.pipeline.data import Data, is_nwpu
 from georeason.pipeline.ear import taught_model
 from georeason.pipeline.models import describe_model, open_policy
 from georeason.pipeline.runs import Run, run_folder, stage
-from georeason.pipeline.training import fit, schedule_for
+from georeason.pipeline.training import fit, save_adapter, schedule_for
 from georeason.rewards import RewardFunction, ear_reward_functions
 from georeason.rewards.verifier import CropReward, Verifier, crop
 from georeason.segmenter import Segmenter
@@ -119,7 +119,7 @@ def run_rounds(settings: Settings, data: Data) -> list[Run]:
                     _train(learner, data, run, number)
                 elif "taught" in model:
                     learner.continue_from(Run(run.folder.with_name(model["taught"])))
-                    learner.adapter.save_pretrained(run.adapter, save_embedding_layers=False)
+                    save_adapter(run, learner.adapter)
                 write_records(run.folder / "predictions.jsonl", learner.policy.predict(data.test))
         runs.append(run)
     return runs

@@ -2,17 +2,16 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
+from georeason import team
 from georeason.data.examples import Prediction, read_predictions
 from georeason.errors import InputError
-from georeason.files import digest, read_json, write_json
+from georeason.files import digest, explaining_a_full_disk, held, read_json, read_versioned, write_json
 from georeason.settings import Settings
 
 FORMAT = 1
@@ -36,10 +35,7 @@ class Run:
             raise InputError(
                 f"{self.folder} is not a run: it has no {RECORD}. Give a folder such as runs/BACKBONE/ear."
             )
-        record = read_json(path)
-        if record["format"] > FORMAT:
-            raise InputError(f"{path} was written by a later georeason. Upgrade to open it.")
-        return record
+        return read_versioned(path, FORMAT)
 
     @property
     def key(self) -> str:
@@ -48,6 +44,10 @@ class Run:
 
     def finished_with(self, inputs: Mapping[str, Any]) -> bool:
         return self.finished and self.key == digest(inputs)
+
+    @property
+    def profile_folder(self) -> Path:
+        return next((parent.parent for parent in self.folder.parents if parent.name == "runs"), self.folder.parent)
 
     @property
     def adapter(self) -> Path:
@@ -64,31 +64,42 @@ class Run:
 @contextmanager
 def stage(folder: Path, inputs: Mapping[str, Any], settings: Settings) -> Iterator[Run]:
     """Hold `folder` for these inputs. The block does the work unless the run is `finished`."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another process is writing {folder}. Wait for it, or choose another OUT.") from None
-    try:
-        run = _claim(Run(folder), inputs, settings)
+    run, lock = Run(folder), ExitStack()
+
+    def begin() -> None:
+        lock.enter_context(held(folder, "OUT"))
+        _claim(run, inputs, settings)
+
+    def end() -> None:
+        (folder / FINISHED).touch()
+        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+
+    with lock, explaining_a_full_disk(folder):
+        team.by_the_first(begin)
         if run.finished and folder not in _held:
             print(f"Reusing {folder}")
         _held.add(folder)
         yield run
-        (folder / FINISHED).touch()
-        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
-    finally:
-        lock.release()
+        team.by_the_first(end)
 
 
-def _claim(run: Run, inputs: Mapping[str, Any], settings: Settings) -> Run:
+def model_run(folder: Path | str) -> Run:
+    """A finished run that has a model, or an exported one."""
+    run = Run(Path(folder).expanduser().resolve())
+    if not {"checkpoint", "instruction"} <= run.record.get("inputs", {}).keys():
+        raise InputError(f"{run.folder} is a stage that holds no model. Give a folder such as runs/BACKBONE/ear.")
+    if not run.finished:
+        raise InputError(f"{run.folder} has not finished. Run its stage again: it resumes.")
+    return run
+
+
+def _claim(run: Run, inputs: Mapping[str, Any], settings: Settings) -> None:
     def shelf(key: str) -> Path:
         return run.folder.parent / "superseded" / f"{run.folder.name}-{key[:12]}"
 
     if (run.folder / RECORD).exists():
         if run.key == digest(inputs):
-            return run
+            return
         old, aside = run.record["inputs"], shelf(run.key)
         changed = ", ".join(
             sorted(name for name in {*old, *inputs} if digest(old.get(name)) != digest(inputs.get(name)))
@@ -99,6 +110,7 @@ def _claim(run: Run, inputs: Mapping[str, Any], settings: Settings) -> Run:
     elif any(not path.name.startswith(".") for path in run.folder.glob("*")):
         raise InputError(f"{run.folder} holds files that georeason did not write. Move them, or choose another OUT.")
     if shelf(digest(inputs)).exists():
+        shutil.rmtree(run.folder, ignore_errors=True)  # at most a scratch file that a kill left
         shelf(digest(inputs)).rename(run.folder)
     else:
         versions = {name: version(name) for name in LIBRARIES}
@@ -109,7 +121,12 @@ def _claim(run: Run, inputs: Mapping[str, Any], settings: Settings) -> Run:
             "versions": versions,
         }
         write_json(run.folder / RECORD, record)
-    return run
+
+
+def comes_after(notebook: str, *folders: Path) -> None:
+    """Say which notebook these stages belong to, if one of them has not finished."""
+    if not all(Run(folder).finished for folder in folders):
+        print(f"Run notebook {notebook} first, to see its steps. It has not finished, so its stages now run here.")
 
 
 def run_folder(settings: Settings, name: str) -> Path:

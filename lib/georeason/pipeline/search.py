@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -12,7 +12,7 @@ from georeason.data.examples import Prediction
 from georeason.files import read_json
 from georeason.pipeline.prm import load_prm, open_prm, run_prm
 from georeason.pipeline.runs import Run, run_folder, stage
-from georeason.pipeline.shards import batches, in_shards, shards
+from georeason.pipeline.shards import in_shards, shards
 from georeason.pipeline.solver import Workshop
 from georeason.prm import GeoPRM
 from georeason.search.adaptive import adaptive
@@ -109,20 +109,22 @@ def rescored(run: Run) -> dict[str, list[list[float]]]:
 def _search(
     shop: Workshop, prm: GeoPRM, strategy: Strategy, at_once: int, problems: Sequence[Problem], path: Path
 ) -> None:
-    settings, solver, found, seconds = shop.settings, shop.solver, list[list[dict[str, Any]]](), 0.0
-    for batch in batches(problems, solver.questions_at_once(at_once)):
+    settings, solver, seconds = shop.settings, shop.solver, list[float]()
+
+    def search(batch: Sequence[Problem]) -> list[list[dict[str, Any]]]:
         arena = Arena(solver, prm, batch, settings.search_temperature, settings.search_aggregate, settings.seed)
         started = time.perf_counter()
         traces = strategy(arena)
-        seconds += time.perf_counter() - started
-        found += (list(_stored(shop, problem, own)) for problem, own in zip(batch, traces, strict=True))
-    path.write_text(json.dumps({"seconds": seconds, "found": found}))
+        seconds.append(time.perf_counter() - started)
+        return [list(map(_stored, own)) for own in traces]
+
+    found = solver.in_batches(problems, at_once, search)
+    path.write_text(json.dumps({"seconds": sum(seconds), "found": found}))
 
 
-def _stored(shop: Workshop, problem: Problem, traces: Sequence[Trace]) -> Iterator[dict[str, Any]]:
-    answers = {trace.rollout.leaf: trace.rollout for trace in traces}
-    predictions = {leaf: shop.solver.prediction(problem, rollout).model_dump() for leaf, rollout in answers.items()}
-    for trace in traces:
-        own = {name: getattr(trace, name) for name in ("steps", "score", "generated", "verified", "distinct")}
-        own |= {"ids": trace.rollout.tokens, "likelihood": fmean(trace.rollout.logprobs)}
-        yield predictions[trace.rollout.leaf] | own
+def _stored(trace: Trace) -> dict[str, Any]:
+    own = {name: getattr(trace, name) for name in ("steps", "score", "generated", "verified", "distinct")}
+    assert trace.prediction
+    return (
+        trace.prediction.model_dump() | own | {"ids": trace.rollout.tokens, "likelihood": fmean(trace.rollout.logprobs)}
+    )

@@ -25,7 +25,9 @@ class Workshop:
     """The settings and data of GeoSolver's stages, and the one copy of the base weights that they all use."""
 
     def __init__(self, settings: Settings, data: Problems) -> None:
-        self.settings, self.data = settings, data
+        rank = settings.solver_lora_rank or settings.lora_rank
+        lora = {"lora_rank": rank, "lora_alpha": settings.lora_alpha * rank / settings.lora_rank}
+        self.settings, self.data = settings.model_copy(update=lora), data
         self.current_adapter: PeftModel = None
 
     @cached_property

@@ -12,6 +12,7 @@ from georeason.pipeline.ear import STAGES, unfinished_stages
 from georeason.pipeline.notebooks import execute
 from georeason.pipeline.preflight import preflight
 from georeason.pipeline.runs import run_folder
+from georeason.report.page import PAGE, write_page
 from georeason.settings import ABLATION_TABLES, Settings, load_settings
 
 METHODS = {"remotezero": "qwen3-vl-8b", "geosolver": "glm-4.1v-9b"}  # with their papers' backbones
@@ -40,7 +41,7 @@ def reproduce(table: str, backbones: Sequence[str], seeds: Sequence[str], parame
                     print(f"{settings.backbone} failed: {error}", file=sys.stderr, flush=True)
         if trained:
             values, settings = trained[-1]
-            execute("07_tables_figures", values, settings, [])
+            execute("07_tables_figures", values, settings)
             _finished(table, settings, started)
     raise_failures(failures)
 
@@ -57,6 +58,7 @@ def reproduce_method(method: str, backbones: Sequence[str], seeds: Sequence[str]
                 execute("05_geoprm_tree_grpo", values, settings, [run_folder(settings, "tree_grpo")])
                 if values["seed"] == seeds[0]:
                     execute("06_test_time_search", values, settings, [run_folder(settings, "search")])
+            write_page(settings)
             _finished(method, settings, started)
         except InputError as error:
             failures[settings.backbone] = str(error)
@@ -64,7 +66,7 @@ def reproduce_method(method: str, backbones: Sequence[str], seeds: Sequence[str]
 
 
 def _finished(table: str, settings: Settings, started: float) -> None:
-    print(f"Finished in {(time.monotonic() - started) / 60:.1f} minutes. Tables and figures are in {settings.folder}.")
+    print(f"Finished in {(time.monotonic() - started) / 60:.1f} minutes. See {settings.folder / PAGE}.")
     if settings.profile != "paper":
         command = (
             f"make reproduce-{table} PROFILE=paper DATA=examples.jsonl BACKBONES={METHODS.get(table, 'qwen2.5-vl-3b')}"

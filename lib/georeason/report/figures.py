@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from georeason.answers import Entity
+from georeason.answers import COLOURS, Entity, reasoning_of
 from georeason.data.examples import Example, Prediction
 from georeason.data.images import open_image
 from georeason.engine import Branch, Node
@@ -18,7 +18,6 @@ from georeason.failures import outcomes
 from georeason.files import replacing
 from georeason.policy import Policy
 
-COLOURS = {"subject": "#ff2d95", "object": "#35f06b"}
 COLUMNS = 4
 GRPO_CURVES = (
     "reward",
@@ -77,7 +76,7 @@ def draw_cases(examples: Sequence[Example], predictions: Sequence[Prediction], t
         faults = [
             f"{e['role']}: {kind.replace('_', ' ')}" for e, kind in outcomes(example, prediction) if kind != "hit"
         ]
-        thought = printable(prediction.completion.partition("</think>")[0].removeprefix("<think>")[:400])
+        thought = printable(reasoning_of(prediction.completion)[:400])
         captions[example.id] = f"{'FAILURE (' + ', '.join(faults) + ')' if faults else 'SUCCESS'}: {thought}"
         rows[bool(faults)].append(example)
     return draw_boxes(

@@ -3,13 +3,23 @@
 from pathlib import Path
 
 from georeason.errors import InputError
-from georeason.pipeline.data import Data
+from georeason.pipeline.data import Data, prepare_data
 from georeason.pipeline.ear import STAGES
 from georeason.pipeline.runs import Run, run_folder
 from georeason.settings import ABLATION_TABLES, Settings
 
 ABLATIONS = [name for rows in ABLATION_TABLES.values() for name in rows if name not in STAGES]
 Results = dict[str, dict[str, Run]]  # by backbone, then by stage or ablation
+
+
+def ear_results(settings: Settings) -> tuple[Data | None, Results]:
+    """No data and no results if only other methods have run."""
+    finished = [run.name for run in settings.folder.glob("runs/*/*/") if Run(run).finished]
+    if not finished:
+        raise InputError(f"{settings.folder} has no finished run. Run notebooks 02 and 03 first, or 04, or 05.")
+    if not any(name.startswith("baseline") for name in finished) and any(map(_is_other, map(Path, finished))):
+        return None, {}
+    return (data := prepare_data(settings)), finished_runs(settings, data)
 
 
 def finished_runs(settings: Settings, data: Data) -> Results:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from georeason.tasks.problems import Problem
 from georeason.tasks.scores import MEANS, Rates, estimates, mean_rates, task_rates
 from georeason.tasks.traces import read_reply
 
-STRATEGIES = ("greedy", "self_consistency", "best_of_n", "beam", "adaptive", "pass_at_n")
+STRATEGIES = ("greedy", "self_consistency", "best_of_n", "weighted_vote", "beam", "adaptive", "pass_at_n")
 UNVERIFIED = ("greedy", "self_consistency", "pass_at_n")
 Choose = Callable[[Problem, Sequence[Candidate]], int]
 
@@ -47,7 +47,8 @@ class Searched:
 
     def _result(self, strategy: str, budget: int) -> Result:
         """`pass_at_n` picks by the labels: it is the ceiling of any choice among the samples."""
-        choose = {"self_consistency": _vote, "pass_at_n": _oracle}.get(strategy, _most_trusted)
+        votes: dict[str, Choose] = {"self_consistency": _vote, "weighted_vote": partial(_vote, weighted=True)}
+        choose = (votes | {"pass_at_n": _oracle}).get(strategy, _most_trusted)
         return self.chosen(self._source(strategy, budget), budget, choose, verified=strategy not in UNVERIFIED)
 
     def chosen(self, source: str, budget: int, choose: Choose, verified: bool = True) -> Result:
@@ -91,7 +92,7 @@ def gains(searched: Searched) -> pd.DataFrame:
     """Paired differences of the means over tasks."""
     top, scores = searched.budget, {}
     for task in (task for task in MEANS if task in searched.result("greedy", top).metric):
-        pairs = [(ours, theirs, top) for ours in ("best_of_n", "beam", "adaptive") for theirs in STRATEGIES[:2]]
+        pairs = [(ours, theirs, top) for ours in STRATEGIES[2:-1] for theirs in STRATEGIES[:2]]
         for ours, theirs, budget in [*pairs, *(("adaptive", "best_of_n", n) for n in (top, searched.equal_cost(task)))]:
             a, b = searched.result(ours, top), searched.result(theirs, budget)
             share = Rates(100 * a.tokens(task).values / b.tokens(task).values, a.metric[task].n)
@@ -165,8 +166,9 @@ def _most_trusted(_: Problem, own: Sequence[Candidate]) -> int:
     return best_of_n([candidate.score for candidate in own])
 
 
-def _vote(problem: Problem, own: Sequence[Candidate]) -> int:
-    return self_consistency(problem.task, [read_reply(problem.task, candidate) for candidate in own])
+def _vote(problem: Problem, own: Sequence[Candidate], weighted: bool = False) -> int:
+    replies = [read_reply(problem.task, candidate) for candidate in own]
+    return self_consistency(problem.task, replies, [candidate.score for candidate in own] if weighted else None)
 
 
 def _oracle(problem: Problem, own: Sequence[Candidate]) -> int:

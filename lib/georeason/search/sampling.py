@@ -1,6 +1,6 @@
-"""Greedy decoding, self-consistency and best-of-N. A smaller budget uses the first of a larger one's samples."""
+"""Greedy decoding, voting and best-of-N. A smaller budget uses the first of a larger one's samples."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from georeason.search.arena import Arena, Trace
@@ -21,9 +21,15 @@ def best_of_n(scores: Sequence[float]) -> int:
     return max(range(len(scores)), key=scores.__getitem__)
 
 
-def self_consistency(task: str, replies: Sequence[Reply | None]) -> int:
-    """The reply that the others agree with most. Boxes vote for those they overlap by half; captions, by BLEU."""
-    votes, floor = Counter(reply for reply in replies if reply is not None), THRESHOLD * (task == "grounding")
+def self_consistency(task: str, replies: Sequence[Reply | None], weights: Sequence[float] | None = None) -> int:
+    """The reply that the others agree with most. Boxes vote for those they overlap by half; captions, by BLEU.
+
+    With GeoPRM's scores as `weights` it is the weighted vote: unlike best-of-N, it counts how often a reply comes.
+    """
+    votes, floor = defaultdict[Reply, float](float), THRESHOLD * (task == "grounding")
+    for reply, weight in zip(replies, weights or [1.0] * len(replies), strict=True):
+        if reply is not None:
+            votes[reply] += weight
     support = {
         reply: sum(count * value for other, count in votes.items() if (value := outcome(task, reply, [other])) >= floor)
         for reply in votes

@@ -4,6 +4,7 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
+from georeason.data.absent import lacking
 from georeason.data.builder import describe, views
 from georeason.data.expressions import choose
 from georeason.data.labels import LabelledImage
@@ -17,7 +18,6 @@ from georeason.tasks.problems import TASKS, Problem
 
 CROWD = (2, 5)
 OTHER_TASKS = 2  # of a training scene, beside grounding: they mostly list the same objects
-PARTLY_LABELLED = ("vehicle",)  # in NWPU VHR-10
 
 
 def generate_problems(folder: Path, scenes: dict[Split, int]) -> list[Problem]:
@@ -42,7 +42,7 @@ def generate_problems(folder: Path, scenes: dict[Split, int]) -> list[Problem]:
 
 def build_problems(images: Sequence[LabelledImage], folder: Path, chips: int, held_out_chips: int = 0) -> list[Problem]:
     """On the images or chips, and in the splits, that `build_examples` uses."""
-    absent = sorted({label.category for image in images for label in image.labels} - {*PARTLY_LABELLED})
+    absent = lacking({label.category for image in images for label in image.labels}, [])
     return [
         problem.model_copy(update={"id": view.prefix + problem.id})
         for view in views(images, folder, chips, held_out_chips)

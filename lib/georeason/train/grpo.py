@@ -16,16 +16,16 @@ from georeason.engine import Branch, Node, Rollout, Sampling, grow
 
 @dataclass(frozen=True)
 class Groups:
-    """Trees of depth one: `size` independent samples for each question."""
+    """Trees of depth one: `leaves` independent samples for each question."""
 
-    size: int
+    leaves: int
 
     def __call__(
         self, backbone: Backbone, starts: Sequence[Node], sampling: Sampling, seeds: Sequence[Hashable]
     ) -> list[list[Rollout]]:
-        repeated = [start for start in starts for _ in range(self.size)]
-        rollouts = grow(backbone, repeated, sampling, [(seed, i) for seed in seeds for i in range(self.size)])
-        return [rollouts[first : first + self.size] for first in range(0, len(rollouts), self.size)]
+        repeated = [start for start in starts for _ in range(self.leaves)]
+        rollouts = grow(backbone, repeated, sampling, [(seed, i) for seed in seeds for i in range(self.leaves)])
+        return [rollouts[first : first + self.leaves] for first in range(0, len(rollouts), self.leaves)]
 
 
 def group_advantages(group: Sequence[Branch], rewards: Tensor) -> Sequence[Tensor]:

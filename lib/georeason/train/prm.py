@@ -19,14 +19,14 @@ from georeason.tasks.problems import Problem
 from georeason.train.loop import Batch, Schedule, TreeTrainer, collate
 from georeason.train.lora import without_dropout
 
-WHOLE = 5  # one sample in this many keeps all its tokens, so that confidence stays low after an error
+WHOLE = 4  # one sample in this many keeps all its tokens, so that confidence stays low after an error
 
 
 class PRMTrainer(TreeTrainer):
     """A row of `data` holds one image's samples: their problems' `ids`, their `tokens` and their `errors`.
 
-    With `outcome_only`, a sample's last token is the only one that is taught. Otherwise `tail` masks all but that
-    many of its wrong tokens: the later ones teach little, and are most of the cost.
+    With `outcome_only`, a sample's last token is the only one that is taught. Otherwise `tail` masks its wrong tokens
+    beyond that many and beyond the wrong step: the later ones teach little, and are most of the cost.
     """
 
     label = "GeoPRM"
@@ -51,7 +51,8 @@ class PRMTrainer(TreeTrainer):
             train_dataset=data,
             data_collator=collate,
         )
-        self.solver, self.problems, self.outcome_only = solver, problems, outcome_only
+        self.policy = self.solver = solver
+        self.problems, self.outcome_only = problems, outcome_only
         self.tail = None if outcome_only else tail
         without_dropout(adapter)
 
@@ -61,21 +62,34 @@ class PRMTrainer(TreeTrainer):
         problems = {name: self.problems[name] for name in ids}
         starts = dict(zip(problems, self.solver.ask(list(problems.values())), strict=True))
         if self.tail:
-            tokens = [own[: errors[i] + self.tail] if i % WHOLE else own for i, own in enumerate(tokens)]
+            turns = (number % WHOLE for row in batch.items for number in range(len(row["ids"])))
+            tokens = [
+                own if turn == 0 else self._cut(own, error)
+                for own, error, turn in zip(tokens, errors, turns, strict=True)
+            ]
         traces = [starts[name].extend(own) for name, own in zip(ids, tokens, strict=True)]
         taught = [
             [(node, index < error) for index, node in enumerate(trace.nodes)][-1 if self.outcome_only else 0 :]
             for trace, error in zip(traces, errors, strict=True)
         ]
-        total = sum(map(len, taught))
+        batch.terms = sum(map(len, taught))
         for indices in micro_batches(traces, self.solver.token_budget):
             nodes, right = zip(*(pair for index in indices for pair in taught[index]), strict=True)
             logits = logits_at(self.solver.backbone, self.head, nodes)
-            yield F.binary_cross_entropy_with_logits(logits, torch.tensor(right).to(logits), reduction="sum") / total
+            yield (
+                F.binary_cross_entropy_with_logits(logits, torch.tensor(right).to(logits), reduction="sum")
+                / batch.terms
+            )
+
+    def _cut(self, tokens: list[int], error: int) -> list[int]:
+        """The wrong step is kept whole, since its last token is the one that is read."""
+        end = next((end for end in self.solver.step_ends(tokens) if end >= error), error)
+        return tokens[: max(end + 1, error + (self.tail or 0))]
 
     def save_model(self, output_dir: str, *args: Any, **kwargs: Any) -> None:
         super().save_model(output_dir, *args, **kwargs)
-        save_file(self.head.state_dict(), Path(output_dir, HEAD))
+        if self.args.should_save:
+            save_file(self.head.state_dict(), Path(output_dir, HEAD))
 
     def _load_from_checkpoint(self, checkpoint: str, *args: Any, **kwargs: Any) -> None:
         super()._load_from_checkpoint(checkpoint, *args, **kwargs)

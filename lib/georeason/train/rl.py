@@ -1,7 +1,7 @@
 """The one RL trainer. A method is three choices: how trees grow, a leaf's reward, and the advantages."""
 
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,6 +13,7 @@ from transformers import TrainingArguments
 
 from georeason.answers import parse_answer
 from georeason.backbones import Backbone
+from georeason.batching import batches
 from georeason.data.examples import Example
 from georeason.engine import Branch, Node, Rollout, Sampling, micro_batches, score
 from georeason.policy import Policy
@@ -22,6 +23,7 @@ from georeason.train.loop import Batch, Schedule, TreeTrainer, Validate, collate
 from georeason.train.lora import Snapshot, without_dropout
 
 # From the end of each question, with a seed each, to that question's root-to-leaf paths.
+# Its attribute `leaves`, if it has one, says how many, so that no more questions grow at once than fit in memory.
 Explore = Callable[[Backbone, Sequence[Node], Sampling, Sequence[Hashable]], list[list[Rollout]]]
 # From one question's paths and rewards to an advantage per path: a number, or one for each token.
 Advantages = Callable[[Sequence[Branch], Tensor], Sequence[Tensor]]
@@ -63,12 +65,14 @@ class RLTrainer(TreeTrainer):
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
         """The mean over paths of each path's token mean."""
-        backbone, examples = self.policy.backbone, batch.items
-        seeds = [(self.args.seed, self.state.global_step, example.id) for example in examples]
-        groups = self.explore(backbone, self.policy.ask(examples), self.sampling, seeds)
-        rewards = self._rewards(examples, groups)
-        paths = [path for group in groups for path in group]
-        advantages = [a for group, reward in zip(groups, rewards, strict=True) for a in self.advantages(group, reward)]
+        explored: list[list[Rollout]] = []
+        for examples in batches(batch.items, self.policy.questions_at_once(getattr(self.explore, "leaves", 1))):
+            seeds = [(self.args.seed, self.state.global_step, example.id) for example in examples]
+            explored += self.explore(self.policy.backbone, self.policy.ask(examples), self.sampling, seeds)
+        rewards = self._rewards(batch.items, explored)
+        paths = [path for group in explored for path in group]
+        advantages = [a for group, own in zip(explored, rewards, strict=True) for a in self.advantages(group, own)]
+        batch.terms = len(paths)
         # Without a KL term, a path with no advantage has no gradient.
         useful = [i for i, advantage in enumerate(advantages) if self.beta or advantage.any()]
         for indices in micro_batches([paths[i] for i in useful], self.policy.token_budget):
@@ -116,21 +120,27 @@ class RLTrainer(TreeTrainer):
         self, groups: list[list[Rollout]], texts: list[str], parts: dict[str, list[float]], totals: Sequence[Tensor]
     ) -> None:
         paths, answers = [path for group in groups for path in group], [parse_answer(text) for text in texts]
-        step = {f"rewards/{name}": fmean(values) for name, values in parts.items()} | {
-            "reward": torch.cat(list(totals)).mean().item(),
-            "equal_groups": fmean(bool(rewards.min() == rewards.max()) for rewards in totals),
-            "entities_per_answer": fmean(len(answer.entities) for answer in answers),
-            "parse_rate": fmean(map(self.policy.parses, texts)),
-            "completion_length": fmean(len(path.nodes) for path in paths),
-            "sampled_tokens": sum(path.sampled for path in paths),
-            "truncated": fmean(not path.finished for path in paths),
-            "entropy": fmean(fmean(path.entropies) for path in paths),
+        step: dict[str, Iterable[float]] = {f"rewards/{name}": values for name, values in parts.items()}
+        step |= {
+            "reward": torch.cat(list(totals)).tolist(),
+            "equal_groups": (bool(rewards.min() == rewards.max()) for rewards in totals),
+            "entities_per_answer": (len(answer.entities) for answer in answers),
+            "parse_rate": map(self.policy.parses, texts),
+            "completion_length": (len(path.nodes) for path in paths),
+            "sampled_tokens": (path.sampled for path in paths),
+            "truncated": (not path.finished for path in paths),
+            "entropy": (fmean(path.entropies) for path in paths),
         }
-        for name, value in step.items():
-            self.measured[name].append(value)
-        self.silent_steps = self.silent_steps + 1 if step["equal_groups"] == 1 else 0
+        for name, values in step.items():
+            self.measured[name] += values
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        super().log(logs, start_time)
+        if "equal_groups" not in logs:
+            return
+        self.silent_steps = self.silent_steps + 1 if logs["equal_groups"] == 1 else 0
         if self.silent_steps == min(SILENT_STEPS, self.args.max_steps):
-            warnings.warn(f"GRPO has no signal: every group's rewards are equal. {_why_silent(step)}", stacklevel=1)
+            warnings.warn(f"GRPO has no signal: every group's rewards are equal. {_why_silent(logs)}", stacklevel=1)
 
 
 def _why_silent(step: dict[str, float]) -> str:

@@ -12,6 +12,7 @@ from trl import SFTConfig, SFTTrainer
 from georeason.data.examples import Example, by_image
 from georeason.engine import micro_batches, score
 from georeason.policy import Policy
+from georeason.train.dropout import SeededDropout
 from georeason.train.loop import Batch, Schedule, TreeTrainer, Validate, collate
 
 
@@ -30,6 +31,7 @@ class SupervisedTrainer(TreeTrainer, SFTTrainer):
         validate: Validate | None = None,
     ) -> None:
         self.policy, self.groups = policy, by_image(examples)
+        self.dropout = SeededDropout(policy.backbone, adapter)
         super().__init__(
             schedule=schedule,
             validate=validate,
@@ -38,12 +40,13 @@ class SupervisedTrainer(TreeTrainer, SFTTrainer):
                 **schedule.arguments(folder), max_length=None, dataset_kwargs={"skip_prepare_dataset": True}
             ),
             train_dataset=Dataset.from_dict({"group": range(len(self.groups))}),
-            data_collator=lambda rows: collate([e for row in rows for e in self.groups[row["group"]]]),
+            data_collator=lambda rows: collate([self.groups[row["group"]] for row in rows]),
             processing_class=policy.backbone.processor,
         )
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
-        answers = self.policy.teach(batch.items)
-        tokens = sum(len(answer.nodes) for answer in answers)
+        self.dropout.seed = hash((self.args.seed, self.state.global_step))
+        answers = self.policy.teach([example for group in batch.items for example in group])
+        batch.terms = sum(len(answer.nodes) for answer in answers)
         for indices in micro_batches(answers, self.policy.token_budget):
-            yield -torch.cat(score(self.policy.backbone, [answers[i] for i in indices])).sum() / tokens
+            yield -torch.cat(score(self.policy.backbone, [answers[i] for i in indices])).sum() / batch.terms

@@ -9,6 +9,7 @@ from georeason.data.notes import Notes
 from georeason.data.readers.box_lines import read_dota, read_yolo
 from georeason.data.readers.box_table import read_csv
 from georeason.data.readers.coco import read_coco
+from georeason.data.readers.geojson import read_geojson
 from georeason.data.readers.masked import read_earthreason, read_rrsis_d
 from georeason.data.readers.nwpu import read_nwpu
 from georeason.data.readers.rsvg import read_dior_rsvg, read_opt_rsvg, read_rsvg_hr
@@ -21,6 +22,7 @@ DETECTION: dict[str, Callable[[Path, Notes], list[LabelledImage]]] = {
     "dota": read_dota,
     "yolo": read_yolo,
     "csv": read_csv,
+    "geojson": read_geojson,
 }
 # Expressions with a box for their subject alone, in their official splits.
 GROUNDING: dict[str, Callable[[Path, Notes], list[Example]]] = {

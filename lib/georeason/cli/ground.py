@@ -1,0 +1,80 @@
+"""`georeason ground` and `georeason calibrate`. Whatever can be refused is refused before the model loads."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from georeason.errors import InputError
+
+
+def ground(args: argparse.Namespace) -> None:
+    from georeason.files import numbered_lines
+    from georeason.grounding.jobs import Job
+    from georeason.grounding.options import Options
+    from georeason.grounding.outputs import describe
+    from georeason.grounding.questions import questions
+    from georeason.pipeline.runs import model_run
+
+    queries = [] if args.query is None else [args.query]
+    queries += (line for _, line in (numbered_lines(args.queries) if args.queries else ()))
+    asked = questions(args.source, queries, skip=args.picture and args.picture.resolve())
+    if args.split and not (asked := [question for question in asked if question.split == args.split]):
+        raise InputError(f"{args.source} has no query whose split is {args.split}. Choose another --split.")
+    job = Job(model_run(args.model), Options.checked(_options(args)), asked, args.out, args.picture, args.force)
+    found = 0
+    for result in job.results():
+        found += bool(result.found)
+        if args.json or len(asked) == 1 or not args.out:
+            print(result.model_dump_json() if args.json else describe(result), flush=True)
+    if args.out and not args.json:
+        print(f"Wrote {args.out}: {found:,} of {len(asked):,} found.")
+
+
+def calibrate(args: argparse.Namespace) -> None:
+    from georeason.data.examples import read_examples
+    from georeason.grounding import calibration
+    from georeason.grounding.jobs import Job
+    from georeason.grounding.options import Options
+    from georeason.grounding.results import Question
+    from georeason.pipeline.runs import model_run
+
+    examples = [
+        example for example in read_examples(args.examples) if example.split == "val" and not example.unlabelled
+    ]
+    present = [bool(example.entities) for example in examples]
+    if len(set(present)) < 2:
+        raise InputError(f"{args.examples} needs val examples both with and without a target. See docs/imagery.md.")
+    asked = [Question(id=example.id, image=example.image, query=example.query) for example in examples]
+    job = Job(model_run(args.model), Options.checked(_options(args) | {"threshold": 0}), asked)
+    print(*calibration.calibrate(job.run, job.options, list(job.results()), present), sep="\n")
+
+
+def _options(args: argparse.Namespace) -> dict[str, Any]:
+    from georeason.grounding.options import Options
+
+    return {name: value for name, value in vars(args).items() if name in Options.model_fields and value is not None}
+
+
+def add_commands(commands: Any) -> None:
+    asking = commands.add_parser("ground", help="find what a query describes, in your own imagery")
+    asking.add_argument("source", type=Path, help="an image, a folder of images, or a .jsonl or .csv file of queries")
+    asking.add_argument("query", nargs="?")
+    calibrating = commands.add_parser("calibrate", help='set a run\'s threshold for "not here", on validation data')
+    calibrating.add_argument("examples", type=Path)
+    for command, run in ((asking, ground), (calibrating, calibrate)):
+        command.add_argument("--model", type=Path, required=True, metavar="RUN", help="a run, or an exported model")
+        command.add_argument("--budget", type=int, help="search: this many answers vote")
+        command.add_argument("--prm", type=Path, metavar="RUN", help="a GeoPRM to weigh the votes")
+        command.add_argument("--window", type=int, metavar="PIXELS", help="default: what the model sees unscaled")
+        command.add_argument("--bands", type=int, nargs="+", metavar="N", help="a raster's red, green and blue, or one")
+        command.set_defaults(run=run)
+    asking.add_argument("--queries", type=Path, metavar="FILE", help="one on each line, to ask of every image")
+    asking.add_argument("--split", choices=["train", "val", "test"], help="of an examples file")
+    asking.add_argument("--threshold", type=float, help='the confidence below which the answer is "not here"')
+    asking.add_argument("--all", action="store_true", help="give every match in a large scene, not the best alone")
+    asking.add_argument("--masks", action="store_true", help="outline each box's object with SAM 2")
+    asking.add_argument("--segmenter", help="a SAM 2 model's Hub name or folder")
+    asking.add_argument("--out", type=Path, help="a .jsonl or .geojson file; the job then resumes")
+    asking.add_argument("--picture", type=Path, help="a .png or .jpg file, or a folder for several")
+    asking.add_argument("--json", action="store_true", help="print a prediction for each query")
+    asking.add_argument("--force", action="store_true", help="replace --out and --picture")

@@ -1,0 +1,103 @@
+"""What the Makefile calls, and `georeason init`, which writes it."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from georeason.errors import InputError
+
+TABLES = ("table2", "table3", "table4", "remotezero", "geosolver")
+
+
+def reproduce(args: argparse.Namespace) -> None:
+    from georeason.pipeline import sweep
+
+    backbones, parameters = _plan(args)
+    seeds = parameters.get("seed", "").split() or [""]
+    for table in TABLES if args.table == "all" else [args.table]:
+        (sweep.reproduce_method if table in sweep.METHODS else sweep.reproduce)(table, backbones, seeds, parameters)
+
+
+def notebook(args: argparse.Namespace) -> None:
+    from georeason.pipeline.notebooks import execute
+    from georeason.settings import load_settings, project_root
+
+    if args.name not in (names := sorted(path.stem for path in project_root().glob("notebooks/*.ipynb"))):
+        raise InputError(f"There is no notebook {args.name!r}. Choose one of: {', '.join(names)}.")
+    parameters: dict[str, Any] = _parameters(args.settings)
+    execute(args.name, parameters, load_settings(**parameters))
+
+
+def init(args: argparse.Namespace) -> None:
+    from georeason.project import write_project
+
+    write_project(args.folder)
+    print(f"Wrote the notebooks, params and Makefile. In {args.folder}, run: make reproduce-table2")
+
+
+def check(args: argparse.Namespace) -> None:
+    from georeason.pipeline.checks import check_backbones
+
+    check_backbones(*_plan(args))
+
+
+def _parameters(settings: Sequence[str]) -> dict[str, str]:
+    parameters = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"Setting {setting!r} must have the form name=value.")
+        parameters[name] = str(Path(value).expanduser().resolve()) if name in ("data", "out") and value else value
+    return parameters
+
+
+def _plan(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
+    """The backbones, and the other settings."""
+    from georeason.settings import backbone_names, load_settings
+
+    parameters = _parameters(args.settings)
+    names = (
+        [args.backbones]
+        if Path(args.backbones).is_absolute() and Path(args.backbones).is_dir()
+        else args.backbones.split()
+    )
+    if names == ["all"]:
+        names = [name for name in backbone_names() if load_settings("paper", backbone=name).reported_as]
+    return names or [parameters.get("backbone", "")], parameters
+
+
+def bench(args: argparse.Namespace) -> None:
+    from georeason.bench.gpu import check_gpu
+    from georeason.bench.harness import benchmark
+
+    table = check_gpu(args.out / "bench") if args.gpu else benchmark(args.out / "bench", args.steps, args.cases.split())
+    print(table.to_markdown(index=False, floatfmt=".2f"))
+
+
+def add_commands(commands: Any) -> None:
+    sweep = commands.add_parser("reproduce", help="run a table's notebooks through papermill")
+    sweep.add_argument("table", choices=[*TABLES, "all"])
+    checking = commands.add_parser("check", help="confirm in minutes that a backbone's weights will train")
+    for command, run in ((sweep, reproduce), (checking, check)):
+        command.add_argument("settings", nargs="*", metavar="name=value", help="see docs/settings.md")
+        command.add_argument("--backbones", default="", help="names separated by spaces, or 'all'")
+        command.set_defaults(run=run)
+
+    command = commands.add_parser("notebook", help="run one notebook; also under `accelerate launch`")
+    command.add_argument("name", help="such as 03_ear_grpo")
+    command.add_argument("settings", nargs="*", metavar="name=value", help="see docs/settings.md")
+    command.set_defaults(run=notebook)
+
+    command = commands.add_parser("init", help="write the notebooks, params and Makefile into a folder")
+    command.add_argument("folder", type=Path)
+    command.set_defaults(run=init)
+
+    command = commands.add_parser("bench", help="time training and search beside TRL and transformers")
+    command.add_argument("--cases", default="", help="names separated by spaces; all by default")
+    command.add_argument("--gpu", action="store_true", help="check speed and memory at the papers' true shapes instead")
+    command.add_argument("--out", type=Path, default=Path("outputs"))
+    command.add_argument(
+        "--steps", type=int, choices=range(1, 101), metavar="N", default=2, help="after one to warm up"
+    )
+    command.set_defaults(run=bench)

@@ -1,0 +1,36 @@
+"""The choices that `georeason ground` and `Grounder` share."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from georeason.errors import InputError, explain
+from georeason.pipeline.runs import model_run
+from georeason.settings import SEGMENTER
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    budget: int = Field(default=1, ge=1, le=1024)  # answers for each window, which vote
+    prm: Path | None = None  # a GeoPRM's run, to weigh the votes
+    window: int | None = Field(default=None, ge=32, le=8192)  # its side in pixels
+    bands: tuple[int, ...] = ()
+    threshold: float | None = Field(default=None, ge=0, le=1)  # in place of the calibrated one
+    all: bool = False  # every match, and not the best alone
+    masks: bool = False
+    segmenter: str = SEGMENTER
+
+    @classmethod
+    def checked(cls, options: Mapping[str, object]) -> Self:
+        try:
+            return cls.model_validate(options)
+        except ValidationError as error:
+            raise InputError(f"Bad option. {explain(error)}. See docs/imagery.md.") from None
+
+    @property
+    def scale(self) -> str:
+        """Names all that decides what a confidence means."""
+        return f"budget {self.budget}, prm {self.prm and model_run(self.prm).key[:12]}"

@@ -1,0 +1,84 @@
+"""A result as GeoJSON, as a picture, and as lines for a terminal."""
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageDraw
+
+from georeason.answers import COLOURS, Entity
+from georeason.boxes import remap, whole
+from georeason.data.geo import Georeference, corners
+from georeason.data.images import open_scene
+from georeason.files import replacing
+from georeason.grounding.results import Result
+
+PICTURE_SIDES = (512, 2048)  # a picture's longer side is scaled into this range
+
+
+def geojson(results: Sequence[Result]) -> str:
+    """RFC 7946: a feature for each box and each mask. "Not here" has no feature."""
+    where = cache(Georeference.of)
+    features = [feature for result in results for feature in _features(result, where(result.image))]
+    return json.dumps({"type": "FeatureCollection", "features": features}, ensure_ascii=False) + "\n"
+
+
+def _features(result: Result, where: Georeference) -> Iterator[dict[str, Any]]:
+    for number, match in enumerate(result.matches, 1):
+        about = {"question": result.id, "image": result.image.name, "query": result.query, "match": number}
+        about |= {"confidence": round(match.confidence, 4), "reasoning": match.reasoning}
+        shapes: list[tuple[str, Entity, Any]] = [
+            ("box", entity, [[corners(entity["box"])]]) for entity in match.entities
+        ]
+        shapes += (("mask", entity, own) for entity, own in zip(match.entities, match.outlines, strict=False) if own)
+        for shape, entity, polygons in shapes:
+            properties = {"role": entity["role"], "shape": shape, "pixel_box": entity["box"]} | about
+            yield {"type": "Feature", "geometry": where.geometry(polygons), "properties": properties}
+
+
+def picture(result: Result, bands: Sequence[int] = ()) -> Image.Image:
+    """The image with its matches. If it is too large to show one, then that one's surroundings."""
+    with open_scene(result.image, bands) as scene:
+        close = max(scene.size) > PICTURE_SIDES[1] and len(result.matches) == 1
+        shown = result.surroundings(scene.size) if close else whole(scene.size)
+        width, height = shown[2] - shown[0], shown[3] - shown[1]
+        factor = min(max(PICTURE_SIDES[0], width, height), PICTURE_SIDES[1]) / max(width, height)
+        size = max(1, round(width * factor)), max(1, round(height * factor))
+        canvas = (scene.crop(shown) if close else scene).resize(size)
+    draw = ImageDraw.Draw(canvas)
+    for match in result.matches:
+        for entity in match.entities:
+            x1, y1, x2, y2 = remap(entity["box"], shown, (0, 0, *size))
+            draw.rectangle((x1, y1, x2, y2), outline=COLOURS[entity["role"]], width=3)
+            draw.text(
+                (x1, max(0, y1 - 17)),
+                entity["role"],
+                COLOURS[entity["role"]],
+                font_size=14,
+                stroke_width=1,
+                stroke_fill="black",
+            )
+        for entity, polygons in zip(match.entities, match.outlines, strict=False):
+            for ring in (ring for rings in polygons for ring in rings):
+                draw.line(
+                    [((x - shown[0]) * factor, (y - shown[1]) * factor) for x, y in ring], COLOURS[entity["role"]]
+                )
+    return canvas
+
+
+def write_picture(path: Path, result: Result, bands: Sequence[int] = ()) -> None:
+    with replacing(path) as scratch:
+        picture(result, bands).save(scratch)
+
+
+def describe(result: Result) -> str:
+    """A model's or a file's text cannot steer the terminal: control characters are shown escaped."""
+    lines = [f"{result.image.name}: {result.query}"]
+    if not result.found:
+        lines.append("  not here" if result.found is False else f"  no usable answer: {result.completion[:200]}")
+    for match in result.matches:
+        lines += (f"  {e['role']:8}[{', '.join(f'{edge:.0f}' for edge in e['box'])}]" for e in match.entities)
+        lines.append(f"  confidence {match.confidence:.2f}; reasoning: {match.reasoning}")
+    return "\n".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines)

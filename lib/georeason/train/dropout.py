@@ -1,0 +1,44 @@
+"""LoRA dropout whose mask depends on the step, the layer and the token's position, and not on the batch.
+
+So micro-batches, processes and resuming leave the gradient as it is.
+"""
+
+from typing import Any
+
+import torch
+from peft import PeftModel
+from peft.tuners import lora
+from torch import Tensor, nn
+
+from georeason.backbones import Backbone
+
+MASKS = 257  # drawn for each layer and step; a prime, so that an image's rows do not line up
+STRIDES = (1, 16, 64)  # of the position's axes
+
+
+class SeededDropout:
+    """Replaces an adapter's dropout. Set `seed` before each step."""
+
+    def __init__(self, backbone: Backbone, adapter: PeftModel) -> None:
+        self.seed, self.rows = 0, torch.empty(0)
+        layers = (module.lora_dropout for module in adapter.modules() if isinstance(module, lora.Linear))
+        for number, layer in enumerate(layers):
+            layer.update({name: _Layer(own.p, self, number) for name, own in layer.items() if getattr(own, "p", 0)})
+        backbone.model.model.register_forward_pre_hook(self._read_positions, with_kwargs=True)
+
+    def _read_positions(self, model: nn.Module, _: Any, inputs: dict[str, Any]) -> None:
+        if model.training and inputs.get("position_ids") is not None:
+            self.rows = sum(map(torch.mul, inputs["position_ids"].flatten(1), STRIDES), torch.tensor(0)) % MASKS
+
+
+class _Layer(nn.Dropout):
+    def __init__(self, p: float, source: SeededDropout, number: int) -> None:
+        super().__init__(p)
+        self.source, self.number = source, number
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if not (self.training and self.p):
+            return inputs
+        generator = torch.Generator(inputs.device).manual_seed(hash((self.source.seed, self.number)))
+        kept = torch.rand(MASKS, inputs.shape[-1], generator=generator, device=inputs.device) >= self.p
+        return inputs * kept[self.source.rows] / (1 - self.p)

@@ -1,0 +1,250 @@
+"""The command, on a real run whose model is told what to write: the box of the white pixels, or none."""
+
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from peft import PeftModel
+from PIL import Image
+from support import noise, write_raster
+
+from georeason.answers import parse_answer
+from georeason.boxes import iou
+from georeason.cli import main
+from georeason.data.examples import Example, read_predictions, write_records
+from georeason.data.geo import Georeference
+from georeason.data.images import open_image
+from georeason.data.masks import decode, extent
+from georeason.engine import Rollout
+from georeason.files import held
+from georeason.grounding import grounder, looking
+from georeason.grounding.grounder import Grounder
+from georeason.pipeline.data import prepare_data
+from georeason.pipeline.ear import run_sft
+from georeason.pipeline.models import load_policy
+from georeason.policy import Policy
+from georeason.report.page import write_page
+from georeason.settings import load_settings
+
+BOX, HOSTILE = (24, 40, 56, 72), '=1+<script>alert("x")</script>\x1b[2J'
+
+
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory):
+    return load_settings(out=tmp_path_factory.mktemp("run"), sft_epochs=1, sft_validations=1, report_to="tensorboard")
+
+
+@pytest.fixture(scope="module")
+def run(settings):
+    return run_sft(settings, prepare_data(settings))
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The images that the model has been asked about."""
+    images, ask = [], Policy.ask
+
+    def ask_and_answer(policy, examples):
+        for example, start in zip(examples, ask(policy, examples), strict=True):
+            images.append(example.image)
+            box = extent(np.asarray(open_image(example.image)).min(-1) > 250)
+            entities = policy.in_frame([{"role": "subject", "box": box}] if box else [], start.tree.view)
+            yield start.extend(policy.answer_tokens(entities, HOSTILE))
+
+    def grow(backbone, answers, *_):
+        return [Rollout(answer.start, answer.leaf, [-0.1], [0.0], True) for answer in answers]
+
+    monkeypatch.setattr(Policy, "ask", ask_and_answer)
+    monkeypatch.setattr(looking, "grow", grow)
+    return images
+
+
+def scene(*boxes, size=(128, 128)):
+    image = noise(size).point(lambda value: value // 2)
+    for box in boxes:
+        image.paste("white", box)
+    return image
+
+
+def ground(run, *words):
+    return main(["ground", *map(str, words), "--model", str(run.folder)])
+
+
+def test_the_real_model_answers_as_its_run_did(run, settings, capsys):
+    example = prepare_data(settings).test[0]
+    capsys.readouterr()
+    assert ground(run, example.image, example.query, "--json") == 0
+    said = json.loads(capsys.readouterr().out)
+    assert said["completion"] == run.predictions()[0].completion
+    assert (said["found"] is None) == (not parse_answer(said["completion"]).parsed)
+    assert Grounder(run.folder, budget=3, window=64).ground(example.image, example.query).windows >= 9
+
+
+def test_a_tile_with_a_picture_and_not_here(run, asked, tmp_path, capsys):
+    scene(BOX).save(tmp_path / "a.png")
+    scene().save(tmp_path / "b.png")
+    assert ground(run, tmp_path / "a.png", "the ship", "--picture", tmp_path / "p.png", "--budget", 3) == 0
+    printed = capsys.readouterr().out
+    assert "subject [25, 41, 58, 70]" in printed
+    assert "\x1b" not in printed
+    assert (255, 45, 149) in {colour for _, colour in Image.open(tmp_path / "p.png").getcolors(10**6)}
+    assert (
+        ground(run, tmp_path / "b.png", "the ship") == ground(run, tmp_path / "a.png", "it", "--threshold", 0.95) == 0
+    )
+    assert capsys.readouterr().out.count("not here") == 2
+
+
+def test_a_large_raster_gives_each_object_once_in_geojson(run, asked, tmp_path, monkeypatch):
+    class Segmenter:
+        def __init__(self, _):
+            self.masks = lambda image, boxes: [np.asarray(image).min(-1) > 250 for _ in boxes]
+
+    monkeypatch.setattr(grounder, "Segmenter", Segmenter)
+    boxes = [(110, 120, 142, 150), (400, 300, 430, 330)]
+    bands = np.asarray(scene(*boxes, size=(700, 400))).transpose(2, 0, 1).copy()
+    bands[..., 500:] = 0
+    path = write_raster(tmp_path / "a.tif", bands, "rotated")
+    assert ground(run, path, HOSTILE, "--all", "--masks", "--threshold", 0.4, "--out", tmp_path / "r.geojson") == 0
+    collection = json.loads((tmp_path / "r.geojson").read_text())
+    assert set(collection) == {"type", "features"}
+    for shape, least in (("box", 0.8), ("mask", 0.99)):
+        features = [own for own in collection["features"] if own["properties"]["shape"] == shape]
+        found = sorted(Georeference.of(path).box(own["geometry"]) for own in features)
+        assert min(iou(*pair) for pair in zip(found, boxes, strict=True)) > least, found
+        assert {(own["properties"]["role"], own["properties"]["query"]) for own in features} == {("subject", HOSTILE)}
+    assert extent(decode(Grounder(run.folder, masks=True).ground(path, "it").mask_rle)) in boxes
+
+
+def test_a_folder_goes_on_past_a_bad_image_and_resumes(run, asked, tmp_path, capsys):
+    (folder := tmp_path / "images").mkdir()
+    for name in "abcd":
+        scene(BOX).save(folder / f"{name}.png")
+    (folder / "b.png").write_bytes((folder / "b.png").read_bytes()[:300])
+    words = folder, "the ship", "--out", (out := tmp_path / "r.jsonl"), "--picture", folder / "pictures"
+    assert ground(run, *words) == 1
+    assert "b.png cannot be read" in capsys.readouterr().err
+    assert [prediction.id for prediction in read_predictions(out)] == ["a.png", "c.png", "d.png"]
+
+    scene().save(folder / "b.png")
+    with (tmp_path / ".r.jsonl.journal").open("a") as journal:
+        journal.write('\n{"key": "cut sh')
+    asked.clear()
+    assert ground(run, *words) == 0
+    assert (len(asked), [prediction.found for prediction in read_predictions(out)]) == (1, [True, False, True, True])
+
+    before = out.read_text()
+    assert ground(run, folder, "another query", "--out", out) == 1
+    with held(out, ""):
+        assert ground(run, *words) == 1
+    out.write_text(before + "my own line\n")
+    assert ground(run, *words) == 1
+    assert out.read_text().endswith("my own line\n")
+    assert ground(run, *words, "--force") == 0
+    assert out.read_text() == before
+
+
+def test_files_of_queries_calibration_and_scoring(run, asked, tmp_path, capsys, monkeypatch):
+    shutil.copytree(run.profile_folder, tmp_path / "copy")
+    run = replace(run, folder=tmp_path / "copy" / run.folder.relative_to(run.profile_folder))
+    scene(BOX).save(tmp_path / "ship.png")
+    scene((0, 0, 8, 8)).save(tmp_path / "speck.png")
+    place = looking.Looker._placed
+
+    def doubting_specks(*given):
+        look = place(*given)
+        return replace(look, confidence=look.entities[0]["box"][2] / 100)
+
+    monkeypatch.setattr(looking.Looker, "_placed", doubting_specks)
+    truths = {"ship": [{"role": "subject", "box": BOX}], "speck": []}
+    examples = [
+        Example(id=n, image=tmp_path / f"{n}.png", query="it", split="val", entities=e) for n, e in truths.items()
+    ]
+    write_records(path := tmp_path / "e.jsonl", examples)
+    assert main(["calibrate", str(path), "--model", str(run.folder)]) == 0
+    assert "refuses 100.0% of 1" in capsys.readouterr().out
+    assert ground(run, path, "--out", tmp_path / "r.jsonl") == 0
+    assert main(["score", str(path), str(tmp_path / "r.jsonl"), "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert (scores["sub"], scores["no_target"]) == (100, 100)
+
+    (tmp_path / "q.CSV").write_text('\ufeffMy queries\r\nQuery;Image\r\n\r\n"a; b";ship.png\r\nc;speck.png\r\n')
+    assert ground(run, tmp_path / "q.CSV", "--json") == 0
+    said = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [(own["query"], own["found"]) for own in said] == [("a; b", True), ("c", False)]
+
+
+def test_refusals_name_the_cause_and_come_before_torch(run, tmp_path):
+    scene().save(image := tmp_path / "a.png")
+    (tmp_path / "cut.png").write_bytes(image.read_bytes()[:300])
+    (tmp_path / "deep.jsonl").write_text('{"image": ' + "[" * 10**5)
+    (tmp_path / "long.jsonl").write_text('{"query": "' + "x" * 2**25)
+    Image.new("1", (13000, 13000)).save(tmp_path / "huge.png")
+    model = ["--model", run.folder]
+    cases = {
+        "no georeference, which GeoJSON needs: it is not a GeoTIFF": [
+            image,
+            "it",
+            *model,
+            "--out",
+            tmp_path / "r.geojson",
+        ],
+        "truncated": [tmp_path / "cut.png", "it", *model],
+        "over 144,000,000 pixels": [tmp_path / "huge.png", "it", *model],
+        "holds no model": [image, "it", "--model", run.profile_folder / "data"],
+        "is not a run": [image, "it", "--model", tmp_path],
+        "line 1: Invalid JSON: recursion limit": [tmp_path / "deep.jsonl", *model],
+        "line 1 has over 16,777,216 characters": [tmp_path / "long.jsonl", *model],
+        "Say what to find": [image, " ", *model],
+        "budget": [image, "it", *model, "--budget", 0],
+        "exists": [image, "it", *model, "--picture", image, "--force"],
+    }
+    commands = json.dumps([["ground", *map(str, words)] for words in cases.values()])
+    script = "import json, sys; from georeason.cli import main; assert all(map(main, json.loads(sys.argv[1])))"
+    script += "; assert 'torch' not in sys.modules"
+    printed = subprocess.run([sys.executable, "-c", script, commands], check=True, stderr=subprocess.PIPE, text=True)
+    for cause, line in zip(cases, printed.stderr.splitlines(), strict=True):
+        assert cause in line
+
+
+def test_plain_peft_and_the_export_both_give_the_runs_model(run, settings, tmp_path):
+    data, out = prepare_data(settings), tmp_path / "shared"
+    assert main(["export", str(run.folder), "--out", str(out)]) == 0
+    assert load_policy(out).predict(data.test) == run.predictions()
+    base = hf.AutoModelForImageTextToText.from_pretrained(run.profile_folder / run.record["inputs"]["checkpoint"])
+    ids = torch.arange(5, 30)[None]
+    before = base(input_ids=ids).logits
+    adapted = PeftModel.from_pretrained(base, run.adapter)(input_ids=ids).logits
+    assert torch.allclose(hf.AutoModelForImageTextToText.from_pretrained(out)(input_ids=ids).logits, adapted, atol=1e-4)
+    assert not torch.allclose(before, adapted, atol=1e-2)
+    card = (out / "README.md").read_text()
+    assert all(part in card for part in ("Locate the subject", "from 0 to 31", "generated scenes", "| mean"))
+    assert not [
+        path for path in out.iterdir() if path.suffix == ".bin" or str(settings.out).encode() in path.read_bytes()
+    ]
+    assert main(["export", str(run.folder), "--out", str(out)]) == 1
+
+
+def test_the_page_is_whole_and_keeps_text_as_text(run, settings, tmp_path):
+    import pandas as pd
+
+    from georeason.table_files import write_table
+
+    assert list(run.folder.glob("tensorboard/events*"))
+    shutil.copytree(settings.folder, tmp_path / "smoke")
+    own, said = settings.model_copy(update={"out": tmp_path}), run.predictions()
+    path = own.folder / run.folder.relative_to(settings.folder) / "predictions.jsonl"
+    write_records(path, [prediction.model_copy(update={"completion": HOSTILE}) for prediction in said])
+    write_table(pd.DataFrame({"variant": [HOSTILE]}), own.folder / "tables", "mine", HOSTILE)
+    (own.folder / "figures").mkdir()
+    scene().save(own.folder / "figures" / "mine.png")
+    page = write_page(own).read_text()
+    assert "<script" not in page
+    assert page.count("&lt;script&gt;") == 2 + 6
+    assert page.count("src=") == page.count('src="data:image/png') == 1
+    assert "sft_learning_rate" in page
