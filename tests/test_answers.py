@@ -3,8 +3,9 @@ import random
 import pytest
 from support import PAIR
 
-from georeason.answers import TAGS, parse_answer, write_answer
+from georeason.answers import TAGS, find_boxes, find_written_boxes, parse_answer, reasoning_of, write_answer
 from georeason.boxes import is_valid
+from georeason.tasks.outcomes import plain
 
 BOX = "subject: [(5,5),(30,30)]"
 
@@ -64,3 +65,17 @@ def test_any_text_parses_to_valid_boxes():
     boxes = [entity["box"] for answer in answers for entity in answer.entities]
     assert boxes
     assert all(map(is_valid, boxes))
+
+
+def test_long_repetitive_texts_parse():
+    """Each has 300,000 characters, so a parser that backtracks quadratically would run for hours."""
+    rng, parts = (
+        random.Random(0),
+        [*TAGS, "subject", "object: [", ":", "[", "(", ")", ",", ".", "7", " ", "\n", "-", "(1,2)"],
+    )
+    for _ in range(40):
+        start, *units = ("".join(rng.choices(parts, k=rng.randint(1, 3))) for _ in range(3))
+        text = f"<answer>subject: [{start}" + "".join(unit * (150_000 // len(unit)) for unit in units) + "</answer>"
+        found = [e["box"] for e in parse_answer(text).entities] + find_boxes(text) + find_written_boxes(text)
+        assert all(map(is_valid, found))
+        assert len(plain(reasoning_of(text))) <= 2 * len(text)

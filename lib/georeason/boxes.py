@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 
-from scipy.optimize import linear_sum_assignment
-
 Box = tuple[float, float, float, float]
 
 
@@ -67,6 +65,10 @@ def assign(predicted: Sequence[Box], true: Sequence[Box], worth: Callable[[float
     """The pairs of indices in the one-to-one assignment with the largest total `worth(IoU)`."""
     if not predicted or not true:
         return []
+    if len(predicted) == len(true) == 1:
+        return [(0, 0)]
+    from scipy.optimize import linear_sum_assignment  # here, since it takes longer than all else that `score` imports
+
     rows, columns = linear_sum_assignment([[worth(iou(p, t)) for t in true] for p in predicted], maximize=True)
     return list(zip(rows.tolist(), columns.tolist(), strict=True))
 

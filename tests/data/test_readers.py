@@ -178,7 +178,7 @@ def test_yolo_images_of_one_name_in_two_folders(tmp_path):
     check_images(read_examples(out), out)
 
 
-@pytest.mark.parametrize("frame", cli.FRAMES)
+@pytest.mark.parametrize("frame", cli.data.FRAMES)
 def test_an_export_reads_back(frame, tmp_path):
     write_nwpu(tmp_path / "nwpu", 10)
     first, chats, again = (str(tmp_path / name) for name in ("first.jsonl", "chats", "again.jsonl"))
@@ -214,7 +214,7 @@ def test_nwpu_is_fetched_once_with_the_hub_client(tmp_path, monkeypatch):
 
 
 def test_the_command_lists_every_reader():
-    assert (tuple(DETECTION), tuple(GROUNDING)) == (cli.DETECTION, cli.GROUNDING)
+    assert (tuple(DETECTION), tuple(GROUNDING)) == (cli.data.DETECTION, cli.data.GROUNDING)
 
 
 @needs_shared

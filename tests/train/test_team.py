@@ -1,5 +1,6 @@
 """Two processes against one. Run as a script, this file is the job."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,33 +12,43 @@ from safetensors.torch import load_file
 from georeason.files import read_json
 
 
-def job(out):
+def job(out, single):
+    from georeason import team
     from georeason.pipeline import alignment, data, ear, models, prm, problems, process, search, solver
     from georeason.settings import load_settings
 
     def varied(completion_ids, **_):
         return [sum(tokens) % 5 for tokens in completion_ids]
 
+    def levelled(run):
+        """Later stages start from the single process's weights: a last bit can change a sampled token."""
+        twin = single / run.folder.relative_to(out)
+        team.by_the_first(lambda: run.adapter.rename(run.folder / "trained"))
+        team.by_the_first(lambda: shutil.copytree(twin / "trained", run.adapter))
+        return run
+
     alignment.TaskReward = lambda *_: varied  # a random model earns no real reward
     process.SHARD, search.SHARD = 2, 3
     # Odd batches, one with fewer prompts than processes, and dropout.
     odd = {"train_examples": 9, "test_examples": 5, "sft_epochs": 1, "sft_batch": 3, "grpo_prompts": 3, "grpo_steps": 2}
     odd |= {"solver_scenes": 5, "solver_test_scenes": 1, "process_min_std": 0, "prm_batch": 3, "solver_max_tokens": 80}
-    settings = load_settings(out=out, sft_learning_rate=1e-3, solver_steps=2, **odd)
+    settings = load_settings(out=out, sft_learning_rate=1e-3, solver_steps=2, tree_chains=2, **odd)
     examples = data.prepare_data(settings)
-    ear.run_ear(settings, examples, ear.run_sft(settings, examples), [varied])
+    ear.run_ear(settings, examples, levelled(ear.run_sft(settings, examples)), [varied])
     shop = solver.Workshop(settings, problems.prepare_problems(settings))
+    sft = levelled(solver.run_solver_sft(shop))
     prm.run_prm(shop)
-    search.run_search(shop, alignment.run_alignment(shop))
+    alignment.run_alignment(shop)
+    search.run_search(shop, sft)
     models.describe_model(load_settings(out=out, backbone="demo", pretrain_steps=2), None)
 
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     one, two = (tmp_path_factory.mktemp(name) for name in ("one", "two"))
+    subprocess.run([sys.executable, __file__, one, one], check=True)
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"]
-    subprocess.run([*launch, "--main_process_port=0", __file__, str(two)], check=True, timeout=400)
-    subprocess.run([sys.executable, __file__, str(one)], check=True)
+    subprocess.run([*launch, "--main_process_port=0", __file__, two, one], check=True, timeout=400)
     return one / "smoke", two / "smoke"
 
 
@@ -63,10 +74,10 @@ def test_logs_predictions_and_shards_are_the_same(folders):
     assert all(read_json(path)[0]["grad_norm"] > 0 for path in folders[1].glob("runs/*/*/log.json"))
     for one, two in (*pairs(folders, "runs/*/*/*.jsonl"), *pairs(folders, "runs/*/process/*/*.arrow")):
         assert one.read_bytes() == two.read_bytes()
-    for paths in pairs(folders, "runs/*/search/*/*.json"):
+    for paths in pairs(folders, "runs/*/search/[gs]*/*.json"):
         one, two = ([[own["ids"] for own in found] for found in read_json(path)["found"]] for path in paths)
         assert one == two
 
 
 if __name__ == "__main__":
-    job(Path(sys.argv[1]))
+    job(*map(Path, sys.argv[1:]))

@@ -20,6 +20,8 @@ from georeason.bench.peer import trl_dataset, trl_trainer
 from georeason.data.images import open_image
 from georeason.demo.model import newborn
 from georeason.demo.pretrain import Pretrainer
+from georeason.engine import score
+from georeason.errors import InputError
 from georeason.policy import Policy
 from georeason.rewards import ear_reward_functions
 from georeason.train import callbacks
@@ -186,3 +188,32 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(kind, step, tmp_
     # With several threads the last bit can differ. Anything that fails to resume moves a weight by about 1e-2.
     assert [entry["loss"] for entry in resumed.fit()] == pytest.approx([entry["loss"] for entry in log], abs=1e-5)
     assert relative_error(*(parameters_to_vector(trainer.model.parameters()) for trainer in (resumed, unbroken))) < 1e-5
+
+
+def test_dropout_does_not_depend_on_the_micro_batches(tmp_path):
+    def slopes(**options):
+        trainer = SupervisedTrainer(*start(**options), noise_examples(tmp_path), Schedule(1, 3, 1e-2), tmp_path)
+        return first_gradients(trainer)
+
+    dropped = slopes(dropout=0.3)
+    assert relative_error(slopes(dropout=0.3, token_budget=1), dropped) < 1e-4
+    assert relative_error(slopes(), dropped) > 0.1
+
+
+def test_running_out_of_memory_halves_the_budget_and_keeps_the_gradient(tmp_path, monkeypatch):
+    examples, room = noise_examples(tmp_path), [1]
+    expected = first_gradients(rl(*start(), examples, tmp_path, batch=3))
+
+    def tight_score(backbone, paths, temperature):
+        if len({path.leaf.tree for path in paths}) > room[0]:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        return score(backbone, paths, temperature)
+
+    monkeypatch.setattr("georeason.train.rl.score", tight_score)
+    trainer = rl(*start(token_budget=256), examples, tmp_path, batch=3)
+    assert relative_error(first_gradients(trainer), expected) < 1e-4
+    assert trainer.policy.token_budget < 256
+    assert trainer.state.log_history[0]["sampled_tokens"] <= 3 * 4 * 8
+    room[0] = 0
+    with pytest.raises(InputError, match="image_tokens"):
+        rl(*start(token_budget=4), examples, tmp_path).train()

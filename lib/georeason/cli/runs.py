@@ -11,7 +11,7 @@ TABLES = ("table2", "table3", "table4", "remotezero", "geosolver")
 
 
 def reproduce(args: argparse.Namespace) -> None:
-    from georeason.pipeline import sweep
+    from georeason import sweep
 
     backbones, parameters = _plan(args)
     seeds = parameters.get("seed", "").split() or [""]

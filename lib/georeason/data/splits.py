@@ -7,9 +7,6 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from georeason.data.images import thumbnail
 from georeason.files import file_digest
@@ -60,10 +57,13 @@ def _describe(path: Path) -> tuple[str, np.ndarray]:
 
 def _groups(signatures: np.ndarray) -> list[int]:
     """Connected groups of near signatures."""
+    from scipy.sparse import coo_array, csgraph  # here, so that reading examples starts quickly
+    from scipy.spatial import KDTree
+
     distinct, rows = np.unique(signatures, axis=0, return_inverse=True)
     # On its principal axes, the tree's first few cuts rule out nearly all pairs.
     turned = distinct @ np.linalg.eigh(distinct.T @ distinct)[1][:, ::-1]
     distances, others = KDTree(turned).query(turned, NEIGHBOURS, distance_upper_bound=SAME_WITHIN * SIDE)
     near = np.isfinite(distances)
     links = coo_array((np.ones(near.sum()), (near.nonzero()[0], others[near])), shape=(len(distinct),) * 2)
-    return connected_components(links, directed=False)[1][rows].tolist()
+    return csgraph.connected_components(links, directed=False)[1][rows].tolist()

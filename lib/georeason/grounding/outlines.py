@@ -1,6 +1,5 @@
 """SAM 2's masks for a result: as outlines, and for the subject also as a prediction's `mask_rle`."""
 
-
 import numpy as np
 from rasterio import Affine, features
 

@@ -76,7 +76,7 @@ def _class_names(root: Path) -> dict[int, str]:
             return dict(enumerate(line.strip() for _, line in numbered_lines(file)))
         try:
             described = yaml.safe_load(read_text(file))
-        except yaml.YAMLError as error:
+        except (yaml.YAMLError, RecursionError) as error:
             raise InputError(f"{file} is not valid YAML: {error}") from None
         if isinstance(described, dict) and isinstance(names := described.get("names"), list | dict):
             return {key: str(name) for key, name in (names.items() if isinstance(names, dict) else enumerate(names))}
