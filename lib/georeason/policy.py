@@ -52,7 +52,7 @@ class Policy:
         return [trees[example.image].root.extend(self.question(self.wording(example))).leaf for example in examples]
 
     def ask_apart(self, examples: Sequence[Example]) -> list[Node]:
-        """A tree for each, for work that grows far more tokens than the image has: rows read their whole tree."""
+        """A tree for each, so that no two share a node, and batches of whole trees stay even."""
         views = self.vision.views([example.image for example in examples])
         questions = (self.question(self.wording(example)) for example in examples)
         return [Tree(self.lead, view).root.extend(ids).leaf for view, ids in zip(views, questions, strict=True)]

@@ -13,6 +13,7 @@ from peft.tuners.lora import LoraLayer
 from georeason.errors import InputError
 from georeason.files import explaining_a_full_disk, held, write_json, write_text
 from georeason.grounding import calibration
+from georeason.pipeline.data import data_name
 from georeason.pipeline.models import load_policy
 from georeason.pipeline.runs import FINISHED, RECORD, Run
 from georeason.pipeline.stored import tested_on
@@ -65,7 +66,7 @@ def model_card(run: Run, policy: Policy) -> str:
         pipeline_tag="image-text-to-text",
         tags=["georeason", "remote-sensing"],
     )
-    data = PurePath(settings["data"]).name or ("generated scenes" if settings["generated"] else "NWPU VHR-10")
+    data = data_name(settings["data"], settings["generated"])
     query = run.record["inputs"].get("query_prefix", "") + "QUERY" + FORMATS["grounding"] * isinstance(policy, Solver)
     prompt = "".join(f"    {line}\n" for line in policy.backbone.prompt(policy.instruction, query).splitlines())
     frame = f"{policy.backbone.frame}{' of the resized image' * (policy.backbone.frame.extent is None)}"

@@ -9,7 +9,7 @@ from georeason.backbones import View
 from georeason.boxes import Box, remap
 from georeason.data.examples import Example
 from georeason.data.images import image_size
-from georeason.engine import Branch
+from georeason.engine import Branch, Node
 from georeason.errors import InputError
 from georeason.policy import Policy
 from georeason.tasks.outcomes import outcome
@@ -68,11 +68,14 @@ class Solver(Policy):
     def parses(self, completion: str) -> bool:
         return bool(answer_block(completion).strip())
 
-    def outcomes(self, problem: Problem, traces: Sequence[Branch]) -> list[float]:
-        distinct = {trace.leaf: trace for trace in traces}
-        replies = {leaf: read_reply(problem.task, self.prediction(problem, own)) for leaf, own in distinct.items()}
-        values = {leaf: outcome(problem.task, reply, problem.truths) for leaf, reply in replies.items()}
-        return [values[trace.leaf] for trace in traces]
+    def outcomes(self, problems: Sequence[Problem], traces: Sequence[Branch]) -> list[float]:
+        """Equal traces are judged once. Two problems may word one question alike, and so share its traces."""
+        values: dict[tuple[str, Node], float] = {}
+        for problem, trace in zip(problems, traces, strict=True):
+            if (key := (problem.id, trace.leaf)) not in values:
+                reply = read_reply(problem.task, self.prediction(problem, trace))
+                values[key] = outcome(problem.task, reply, problem.truths)
+        return [values[problem.id, trace.leaf] for problem, trace in zip(problems, traces, strict=True)]
 
     def check_lengths(self, examples: Sequence[Example], limit: int, taught: bool) -> None:
         super().check_lengths(examples, limit, taught=False)

@@ -70,7 +70,8 @@ def test_bands_are_chosen_or_follow_their_marks(dtype, tmp_path):
         with open_scene(path, chosen) as scene:
             return scene.crop((0, 0, 8, 8)).getpixel((0, 0))
 
-    assert (colour(), colour(2, 4, 1)) == ((0, 0, 0), (0, 255, 0))
+    even = 0 if dtype == "uint8" else 128  # stretched, one value is grey, and so not nodata
+    assert (colour(), colour(2, 4, 1)) == ((even,) * 3, (0, 255, 0))
     with rasterio.open(path, "r+") as raster:
         raster.colorinterp = [
             ColorInterp.gray,

@@ -76,5 +76,5 @@ def test_table_1(data):
 def test_names_stay_text_in_every_format(tmp_path):
     write_table(pd.DataFrame({"the_name": ["=a_b|<i>&"], "value": [-1.0]}), tmp_path, "t", "50% of a_b")
     assert "'=a_b|<i>&,-1.00" in (tmp_path / "t.csv").read_text()
-    assert r"=a_b\|\<i\>&" in (tmp_path / "t.md").read_text()
+    assert r"=a_b\|\<i\>\&" in (tmp_path / "t.md").read_text()
     assert all(text in (tmp_path / "t.tex").read_text() for text in (r"50\% of a\_b", r"the\_name", r"\&"))

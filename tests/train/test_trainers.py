@@ -71,6 +71,7 @@ def test_a_grpo_step_has_the_gradients_of_trl(family, tmp_path):
             open_image(example.image).resize((256, 256)).save(example.image)
 
     def explore(backbone, starts, sampling, seeds):
+        backbone.masked_tokens = masked
         groups = Groups(4)(backbone, starts, sampling, seeds)
         backbone.masked_tokens = torch.tensor([], dtype=torch.long)  # TRL has no such mask
         for group, (_, _, name) in zip(groups, seeds, strict=True):
@@ -81,6 +82,7 @@ def test_a_grpo_step_has_the_gradients_of_trl(family, tmp_path):
         return groups
 
     policy, adapter = start(family, token_budget=1)
+    masked = policy.backbone.masked_tokens
     truths = [policy.in_frame(PAIR, node.tree.view) for node in policy.ask(examples)]
     trainer = rl(policy, adapter, examples, tmp_path / "ours", batch=3, explore=explore, **method)
     randomise_adapter(adapter, seed=1)  # away from the reference, so that the KL term has a gradient

@@ -19,7 +19,7 @@ from georeason.data.images import open_image
 from georeason.engine import Sampling, Tree
 from georeason.rewards.process import largest_drop, process_aware
 from georeason.solver import Solver
-from georeason.train import loop
+from georeason.train import callbacks
 from georeason.train.budget import BudgetedTrainer
 from georeason.train.grpo import Groups
 from georeason.train.loop import Batch, Schedule
@@ -145,7 +145,7 @@ def budgeted_trainer(folder, steps):
 
 @pytest.mark.parametrize("make", [prm_trainer, budgeted_trainer])
 def test_an_interrupted_run_ends_with_the_same_weights(make, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "SAVE_EVERY_SECONDS", -1)
+    monkeypatch.setattr(callbacks, "SAVE_EVERY_SECONDS", -1)
     for name in "ab":
         (tmp_path / name).mkdir()
     unbroken, broken = make(tmp_path / "a", 5)[0], make(tmp_path / "b", 5)[0]

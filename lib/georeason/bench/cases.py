@@ -24,7 +24,7 @@ CASES = {
     "remotezero_step": Case(
         "trl.GRPOTrainer", partial(grpo.theirs, crops=True), partial(grpo.ours, crops=True), Workload()
     ),
-    "best_of_32": Case(_VERIFIED, search.their_best_of_32, search.our_best_of_32, _ONE),
+    "best_of_32": Case(_VERIFIED, search.their_best_of_n, search.our_best_of_n, _ONE),
     "tree_step": Case(_APART, trees.their_tree_step, trees.our_tree_step, _ONE),
     "grpo_small": _GRPO(_SMALL),
     "grpo_tiny_images": _GRPO(replace(_SMALL, side=112, new_tokens=224)),

@@ -14,7 +14,7 @@ from georeason.search.sampling import best_of_n, sample
 from georeason.tasks.problems import Problem
 from georeason.tasks.traces import FORMATS
 
-BUDGET, BEAM_BUDGET, WIDTH, STEPS = 32, 8, 4, 4
+BEAM_BUDGET, WIDTH, STEPS = 8, 4, 4
 
 
 class _EvenSteps(Arena):
@@ -40,18 +40,19 @@ def their_greedy(job: Job) -> None:
     job.repeat(answer)
 
 
-def our_best_of_32(job: Job) -> None:
+def our_best_of_n(job: Job) -> None:
     solver, _, prm = our_models(job.load)
 
     def search(problems: Sequence[Problem]) -> list[int]:
-        return [best_of_n([t.score for t in own]) for own in sample(Arena(solver, prm, problems, TEMPERATURE), BUDGET)]
+        found = sample(Arena(solver, prm, problems, TEMPERATURE), job.load.budget)
+        return [best_of_n([trace.score for trace in own]) for own in found]
 
     job.repeat(search)
 
 
-def their_best_of_32(job: Job) -> None:
-    stock = Stock(job.load)
-    job.repeat(lambda problems: [stock.verify(stock.generate(stock.ask(p), BUDGET)).argmax().item() for p in problems])
+def their_best_of_n(job: Job) -> None:
+    stock, budget = Stock(job.load), job.load.budget
+    job.repeat(lambda problems: [stock.verify(stock.generate(stock.ask(p), budget)).argmax().item() for p in problems])
 
 
 def our_beam(job: Job) -> None:

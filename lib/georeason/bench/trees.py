@@ -43,17 +43,18 @@ def our_models(load: Workload) -> tuple[Solver, Any, GeoPRM]:
 
 def our_process_data(job: Job) -> None:
     solver, *_ = our_models(job.load)
-    job.repeat(lambda problems: from_trees(solver, problems, _EvenTree(), TEMPERATURE, min_std=0))
+    job.repeat(lambda problems: from_trees(solver, problems, _EvenTree(job.load.chains), TEMPERATURE, min_std=0))
 
 
 def their_process_data(job: Job) -> None:
     stock = Stock(job.load)
-    job.repeat(lambda problems: [stock.backbone.tokenizer.batch_decode(_tree(stock, problem)) for problem in problems])
+    decode = stock.backbone.tokenizer.batch_decode
+    job.repeat(lambda problems: [decode(_tree(stock, problem, job.load)) for problem in problems])
 
 
 def our_tree_step(job: Job) -> None:
     solver, adapter, prm = our_models(job.load)
-    method: dict[str, Any] = {"explore": _EvenTree(), "advantages": tree_advantages, "beta": BETA}
+    method: dict[str, Any] = {"explore": _EvenTree(job.load.chains), "advantages": tree_advantages, "beta": BETA}
     method |= {"rewards": [TaskReward(solver, prm), varied_reward], "temperature": TEMPERATURE}
     job.train(RLTrainer(solver, adapter, job.problems(), job.schedule, job.folder, **method))
 
@@ -62,7 +63,7 @@ def their_tree_step(job: Job) -> None:
     frozen, optimizer = (stock := Stock(job.load)).adapt()
 
     def step(problems: Sequence[Problem]) -> None:
-        for paths in (_tree(stock, problem) for problem in problems):
+        for paths in (_tree(stock, problem, job.load) for problem in problems):
             with frozen():
                 rewards = stock.verify(paths) + torch.tensor(varied_reward(paths.tolist()), device=paths.device)
             for own, advantages in zip(
@@ -106,8 +107,8 @@ def _forks(length: int) -> tuple[int, int]:
     return length // 3, 2 * length // 3
 
 
-def _tree(stock: Stock, problem: Problem) -> Tensor:
-    tree, length = EntropyTree(), stock.new_tokens
+def _tree(stock: Stock, problem: Problem, load: Workload) -> Tensor:
+    tree, length = EntropyTree(load.chains), stock.new_tokens
     chains = stock.generate(stock.ask(problem), tree.chains)
     return torch.cat([chains, *(stock.generate(chains[:, : at - length], tree.continuations) for at in _forks(length))])
 

@@ -36,6 +36,8 @@ class Workload:
     side: int = 800
     new_tokens: int = 224
     prompts: int = 4  # in a step
+    chains: int = 6  # of a tree, with five leaves each
+    budget: int = 32  # of best-of-N
     uneven: bool = False  # a completion stops at random, after a third of `new_tokens` on average
     warm: bool = False  # every step has the same images
     checkpointing: bool = False

@@ -70,8 +70,13 @@ def _plan(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
 def bench(args: argparse.Namespace) -> None:
     from georeason.bench.gpu import check_gpu
     from georeason.bench.harness import benchmark
+    from georeason.bench.scaling import scaling
 
-    table = check_gpu(args.out / "bench") if args.gpu else benchmark(args.out / "bench", args.steps, args.cases.split())
+    folder = args.out / "bench"
+    if args.gpu or args.scaling:
+        table = check_gpu(folder) if args.gpu else scaling(folder, args.steps)
+    else:
+        table = benchmark(folder, args.steps, args.cases.split())
     print(table.to_markdown(index=False, floatfmt=".2f"))
 
 
@@ -94,8 +99,10 @@ def add_commands(commands: Any) -> None:
     command.set_defaults(run=init)
 
     command = commands.add_parser("bench", help="time training and search beside TRL and transformers")
-    command.add_argument("--cases", default="", help="names separated by spaces; all by default")
-    command.add_argument("--gpu", action="store_true", help="check speed and memory at the papers' true shapes instead")
+    kind = command.add_mutually_exclusive_group()
+    kind.add_argument("--cases", default="", help="names separated by spaces; all by default")
+    kind.add_argument("--gpu", action="store_true", help="check speed and memory at the papers' true shapes instead")
+    kind.add_argument("--scaling", action="store_true", help="time ten times the examples, leaves and budget instead")
     command.add_argument("--out", type=Path, default=Path("outputs"))
     command.add_argument(
         "--steps", type=int, choices=range(1, 101), metavar="N", default=2, help="after one to warm up"

@@ -44,23 +44,33 @@ class PackedAttention:
     length of the paths and not with the square of the whole pack.
     """
 
-    def __init__(self, pack: Pack, device: torch.device, places: Tensor | None = None) -> None:
+    def __init__(self, pack: Pack, backbone: Backbone, places: Tensor | None = None) -> None:
         """`places` are those of the queries, if not every token asks. The keys are always the whole pack's."""
-        keys, self.masks = [], []
+        keys, self.masks, device = [], [], backbone.device
         for queries in (torch.arange(len(pack.tokens)) if places is None else places).split(BLOCK):
             near = (pack.ends[: queries[-1] + 1] > queries[0]).nonzero()[:, 0]
             mask = pack.sees(queries[:, None], near)
             keys.append(near[seen := mask.any(0)])
-            self.masks.append(mask[:, seen].to(device))
+            # As numbers, since each layer would otherwise convert it, and keep its copy for the backward pass.
+            self.masks.append(torch.where(mask[:, seen].to(device), 0.0, -torch.inf).to(backbone.head.weight.dtype))
         self.keys, self.counts = torch.cat(keys).to(device), [len(block) for block in keys]
 
     def __call__(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         # One gather for all blocks: the backward pass of each gather fills a tensor the size of the pack.
         keys, values = (x.transpose(1, 2).index_select(1, self.keys).transpose(1, 2) for x in (k, v))
-        if q.is_cuda:  # the CUDA kernel that takes a mask does not take grouped heads
-            keys, values = (x.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for x in (keys, values))
         blocks = zip(
             q.split(BLOCK, 2), keys.split(self.counts, 2), values.split(self.counts, 2), self.masks, strict=True
         )
-        outputs = [F.scaled_dot_product_attention(*block, scale=scale, enable_gqa=not q.is_cuda) for block in blocks]
-        return torch.cat([output.transpose(1, 2) for output in outputs], dim=1)
+        return torch.cat([_block(*block, scale) for block in blocks]).flatten(1, 2)[None]
+
+
+def _block(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float) -> Tensor:
+    """`[queries, kv heads, group, dim]`. Each query head is shown keys of its own.
+
+    With grouped heads, the CUDA kernel takes no mask, and the CPU's backward pass has work for one thread a group.
+    """
+    grouped = q.squeeze(0).unflatten(0, (k.shape[1], -1))
+    k, v = (x.transpose(0, 1).expand(-1, grouped.shape[1], -1, -1) for x in (k, v))
+    if q.is_cuda:
+        k, v = k.contiguous(), v.contiguous()
+    return F.scaled_dot_product_attention(grouped, k, v, mask, scale=scale).permute(2, 0, 1, 3)

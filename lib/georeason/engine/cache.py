@@ -1,10 +1,11 @@
-"""The KV cache of `grow`: what a tree held before growing is stored once, however many rows read it."""
+"""The KV cache of `grow`: a tree's trunk is stored once, however many rows read it."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -26,8 +27,9 @@ class Part(NamedTuple):
 
 
 class TreeCache:
-    """Keys and values in two parts: `shared`, one per tree, and `own`, one per row being decoded.
+    """Keys and values in two parts: `shared`, what all rows of a tree see, and `own`, the rest of a row's path.
 
+    So a row's work does not grow with its tree.
     Both are in fp32, because attention scores are taken by plain products, which bf16 would round.
     """
 
@@ -35,16 +37,23 @@ class TreeCache:
         """`memory` has just read the pack."""
         numbers = {tree: number for number, tree in enumerate(pack.spans)}
         spans = pad_sequence(list(pack.spans.values()), batch_first=True, padding_value=-1)  # [trees, span]
-        self.device, self.trees, self.steps = device, [numbers[start.tree] for start in starts], 0
+        self.device, self.trees = device, [numbers[start.tree] for start in starts]
         keys = spans[self.trees]
         seen = (keys >= 0) & pack.sees(pack.places[:, None], keys)
-        self.bias = None if seen.all() else torch.where(seen, 0.0, -torch.inf).to(device)[:, None, None]
-        self.shared: dict[int, list[Tensor]] = {}  # by layer: [trees, kv heads, span, dim]
-        self.own: dict[int, list[Tensor]] = {}  # by layer: [rows, kv heads, room, dim]
+        trunks = torch.zeros_like(spans).index_add_(0, torch.tensor(self.trees), (~seen).long()) == 0
+        shared, bias = _compacted(spans, trunks, device)
+        own, self.own_bias = _compacted(keys, seen & ~trunks[self.trees], device)
+        self.bias, self.used = None if bias is None else bias[self.trees], own.shape[1]
+
+        def taken(places: Tensor) -> dict[int, list[Tensor]]:
+            return {
+                layer: [x[0][:, places].transpose(0, 1).float().contiguous() for [x] in pair]
+                for layer, pair in memory.layers.items()
+            }
+
+        self.shared, self.own = taken(shared), taken(own)  # by layer: [trees or rows, kv heads, tokens, dim]
         self._latest: dict[int, tuple[Tensor, Tensor]] = {}
-        for layer, pair in memory.layers.items():
-            self.shared[layer] = [x[0][:, spans.to(device)].transpose(0, 1).float().contiguous() for [x] in pair]
-            self.own[layer] = [x.new_empty(len(starts), x.shape[1], 0, x.shape[3]) for x in self.shared[layer]]
+        self.room = self.used
         self.held = len(numbers)
         self._seat_rows()
 
@@ -58,13 +67,12 @@ class TreeCache:
         return self._latest
 
     def _advance(self, rows: list[int]) -> None:
-        moved, used = rows != list(range(len(self.trees))), self.steps
+        moved, used = rows != list(range(len(self.trees))), self.used
         index = torch.tensor(rows, device=self.device)
-        if moved or used % ROOM == 0:
+        if moved or used == self.room:
+            self.room = used + ROOM
             for layer, pair in self.own.items():
-                self.own[layer] = [
-                    x.new_empty(len(rows), x.shape[1], used + ROOM - used % ROOM, x.shape[3]) for x in pair
-                ]
+                self.own[layer] = [x.new_empty(len(rows), x.shape[1], self.room, x.shape[3]) for x in pair]
                 for old, new in zip(pair, self.own[layer], strict=True):
                     new[:, :, :used] = old[:, :, :used].index_select(0, index)
         if moved:
@@ -72,7 +80,8 @@ class TreeCache:
             self.bias = None if self.bias is None else self.bias[index]
             self._drop_finished_trees()
             self._seat_rows()
-        self.steps += 1
+        self.own_bias = None if self.own_bias is None else F.pad(self.own_bias[index], (0, 1))
+        self.used += 1
 
     def decode(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         """Attention for one new token per row."""
@@ -91,10 +100,10 @@ class TreeCache:
     def _parts(self, layer: int, k: Tensor, v: Tensor) -> list[Part]:
         """The shared part, and then the rows' own."""
         self._latest[layer] = k, v
-        own_k, own_v = (x[:, :, : self.steps] for x in self.own[layer])
+        own_k, own_v = (x[:, :, : self.used] for x in self.own[layer])
         own_k[:, :, -1], own_v[:, :, -1] = k[0].transpose(0, 1), v[0].transpose(0, 1)
         shared_k, shared_v = self.shared[layer]
-        return [Part(shared_k, shared_v, self.bias), Part(own_k, own_v, None)]
+        return [Part(shared_k, shared_v, self.bias), Part(own_k, own_v, self.own_bias)]
 
     def _drop_finished_trees(self) -> None:
         """Once a quarter have finished, since dropping any copies the rest."""
@@ -122,3 +131,10 @@ class TreeCache:
             seated[self.row_trees, :, self.row_seats] = rows
         products = (seated.flatten(2, 3) @ matrices).unflatten(2, (-1, rows.shape[2]))
         return products.transpose(1, 2).flatten(0, 1) if self.seated else products[self.row_trees, :, self.row_seats]
+
+
+def _compacted(places: Tensor, kept: Tensor, device: torch.device) -> tuple[Tensor, Tensor | None]:
+    """Each row's kept places, padded to the longest; and a bias that hides the padding, if there is any."""
+    kept, order = (x[:, : int(kept.sum(1).max())] for x in kept.sort(dim=1, descending=True, stable=True))
+    bias = None if kept.all() else torch.where(kept, 0.0, -torch.inf).to(device)[:, None, None]
+    return places.gather(1, order).to(device), bias

@@ -9,7 +9,7 @@ from functools import cache
 from itertools import count
 
 import torch
-from torch import Tensor
+from torch import Tensor, inf
 
 from georeason.backbones import Backbone
 from georeason.engine.attention import run
@@ -27,16 +27,18 @@ class FixedCache(TreeCache):
         super().__init__(pack, list(dict.fromkeys(leaves)), memory, device)
         self.width = max(Counter(leaf.tree for leaf in leaves).values())
         self.seats, self.seated = (self.row_trees * self.width + self.row_seats).tolist(), True
-        self.before = torch.stack([torch.stack(pair) for pair in self.shared.values()])
+        self.before, own = (torch.stack([torch.stack(x) for x in part.values()]) for part in (self.shared, self.own))
         layers, _, _, heads, span, dim = self.before.shape  # the others are keys or values, and trees
-        rows, bias = self.held * self.width, self.bias
+        rows, bias, self.steps = self.held * self.width, self.bias, 0
         self.shared, self.own = {}, {}
-        self.decoded = self.before.new_zeros(layers, 2, rows, heads, room, dim)
-        self.bias, self.unwritten = self.before.new_zeros(rows, 1, 1, span), self.before.new_full((room,), -torch.inf)
+        self.decoded = own.new_zeros(layers, 2, rows, heads, self.used + room, dim)
+        self.bias, self.unwritten = own.new_zeros(rows, 1, 1, span), own.new_full((rows, 1, 1, self.used + room), -inf)
+        self.decoded[:, :, self.seats, :, : self.used] = own
         self.bias[self.seats] = 0.0 if bias is None else bias
+        self.unwritten[self.seats, ..., : self.used] = 0.0 if self.own_bias is None else self.own_bias
         self.inputs = torch.zeros(1 + len(pack.positions), rows, dtype=torch.long, device=device)  # tokens, positions
         self.graph: torch.cuda.CUDAGraph | None = None
-        varying = (self.before, (2, 4)), (self.decoded, (2, 4)), (self.bias, (0, 3)), (self.unwritten, (0,))
+        varying = (self.before, (2, 4)), (self.decoded, (2, 4)), (self.bias, (0, 3)), (self.unwritten, (0, 3))
         for tensor, axes in (*varying, (self.inputs, (1,))):
             torch._dynamo.maybe_mark_dynamic(tensor, list(axes))
 
@@ -53,9 +55,9 @@ class FixedCache(TreeCache):
         else:
             self.outputs = _compiled()(backbone, self)
         hidden, new = self.outputs  # [seats, width] and [layers, 2, 1, kv heads, seats, dim]
-        self.decoded[..., self.steps, :] = new[:, :, 0].transpose(2, 3)
-        self.unwritten[self.steps] = 0
-        self.steps, self.new = self.steps + 1, new[..., seats, :]
+        self.decoded[..., self.used, :] = new[:, :, 0].transpose(2, 3)
+        self.unwritten[..., self.used] = 0
+        self.steps, self.used, self.new = self.steps + 1, self.used + 1, new[..., seats, :]
         return hidden[seats]
 
     def latest(self) -> dict[int, tuple[Tensor, Tensor]]:
@@ -74,8 +76,8 @@ class FixedCache(TreeCache):
         if forks:
             old, new = ([seats[row] for row in forks] for seats in (sources, self.seats))
             assert self.bias is not None
-            self.decoded[:, :, new, :, : self.steps] = self.decoded[:, :, old, :, : self.steps]
-            self.bias[new] = self.bias[old]
+            self.decoded[:, :, new, :, : self.used] = self.decoded[:, :, old, :, : self.used]
+            self.bias[new], self.unwritten[new] = self.bias[old], self.unwritten[old]
 
     def _parts(self, layer: int, k: Tensor, v: Tensor) -> list[Part]:
         """Nothing is written here, so that the compiled step is a pure function."""

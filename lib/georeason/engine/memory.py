@@ -42,7 +42,7 @@ class Memory:
             return attention(layer, q, k, v, scale)
 
         if len(fresh):
-            attention = PackedAttention(pack, device, fresh)
+            attention = PackedAttention(pack, backbone, fresh)
             features = [tree.view.features for tree in pack.spans if (tree, "image", 0) not in self.places]
             self.hidden.append(run(backbone, pack.tokens[fresh], pack.positions[:, fresh], features, attend))
         else:

@@ -51,7 +51,9 @@ class _Merged(nn.Module):
         super().__init__()
         [name] = layer.active_adapters
         down, up, scale = layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name]
-        self.held = torch.addmm(layer.weight, up.detach(), down.detach(), alpha=scale), layer.bias, down, up, scale
+        # It is stored with inputs along its rows, which multiplies faster for the few rows of a decode step.
+        weight = layer.weight.T.contiguous().addmm(down.detach().T, up.detach().T, alpha=scale).T
+        self.held = weight, layer.bias, down, up, scale
 
     def forward(self, inputs: Tensor) -> Tensor:
         return _Product.apply(inputs, *self.held) if torch.is_grad_enabled() else F.linear(inputs, *self.held[:2])
@@ -71,4 +73,4 @@ class _Product(torch.autograd.Function):
         inputs, weight, down, up = ctx.saved_tensors
         x, dy = inputs.flatten(0, -2), slopes[0].flatten(0, -2)
         dx = slopes[0] @ weight if ctx.needs_input_grad[0] else None
-        return dx, None, None, ctx.scale * ((dy @ up).T @ x), ctx.scale * ((x @ down.T).T @ dy).T, None
+        return dx, None, None, ctx.scale * (up.T @ dy.T @ x), ctx.scale * (down @ x.T @ dy).T, None

@@ -21,7 +21,7 @@ def hidden_states(backbone: Backbone, nodes: Sequence[Node], memory: Memory | No
         if memory:
             hidden = memory.read(backbone, packed)
         else:
-            attention = PackedAttention(packed, backbone.device)
+            attention = PackedAttention(packed, backbone)
             hidden = run(backbone, packed.tokens, packed.positions, packed.features, attention)
     return hidden.index_select(0, packed.places.to(hidden.device))
 

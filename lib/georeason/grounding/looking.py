@@ -15,11 +15,11 @@ from georeason.boxes import Box, intersection, iou, is_valid
 from georeason.data.examples import Example
 from georeason.engine import Rollout, Sampling, grow
 from georeason.grounding.matches import Look
+from georeason.metrics import THRESHOLD
 from georeason.policy import Policy
 from georeason.prm import GeoPRM, Reading
 from georeason.search.sampling import self_consistency
 from georeason.solver import Solver
-from georeason.tasks.outcomes import THRESHOLD
 from georeason.tasks.problems import Reply
 
 TEMPERATURE = 0.8

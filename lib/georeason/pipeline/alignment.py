@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 from georeason.data.examples import write_records
@@ -48,13 +49,9 @@ class TaskReward:
         log_metric: Callable[[str, float], None],
         **_: Any,
     ) -> list[float]:
-        distinct = {rollout.leaf: (problem, rollout) for problem, rollout in zip(records, rollouts, strict=True)}
-        outcomes = {leaf: self.solver.outcomes(problem, [own])[0] for leaf, (problem, own) in distinct.items()}
-        log_metric("outcome", sum(outcomes[rollout.leaf] for rollout in rollouts) / len(rollouts))
-        if self.prm:
-            steps = self.prm.steps(*zip(*distinct.values(), strict=True))
-            outcomes = dict(zip(outcomes, map(self.adjust, outcomes.values(), steps), strict=True))
-        return [outcomes[rollout.leaf] for rollout in rollouts]
+        outcomes = self.solver.outcomes(records, rollouts)
+        log_metric("outcome", fmean(outcomes))
+        return list(map(self.adjust, outcomes, self.prm.steps(records, rollouts))) if self.prm else outcomes
 
 
 def sampled_tokens(run: Run) -> int:

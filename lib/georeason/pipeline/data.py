@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Self
 
+from georeason import team
 from georeason.data.builder import build_examples
 from georeason.data.examples import (
+    E,
     Example,
     check_images,
     fingerprint,
@@ -28,16 +30,38 @@ from georeason.table_files import write_notes
 
 
 @dataclass(frozen=True)
-class Data:
+class Splits(Generic[E]):
     path: Path
-    train: list[Example]
-    val: list[Example]
-    test: list[Example]
+    train: list[E]
+    val: list[E]
+    test: list[E]
     fingerprint: str
 
+    @classmethod
+    def of(cls, path: Path, examples: Sequence[E]) -> Self:
+        check_images(examples, path)
+        train, val, test = ([e for e in examples if e.split == split] for split in ("train", "val", "test"))
+        return cls(path, train, val, test, fingerprint(examples))
+
+
+class Data(Splits[Example]):
     @property
     def with_reasoning(self) -> list[Example]:
         return [example for example in self.train if example.think is not None]
+
+
+def made_once(settings: Settings, folder: Path, inputs: dict[str, Any], make: Callable[[], Sequence[Example]]) -> Path:
+    """The examples file of a data stage."""
+    path = folder / "examples.jsonl"
+    with stage(folder, inputs, settings) as run:
+        if not run.finished:
+            team.by_the_first(lambda: write_records(path, make()))
+    return path
+
+
+def data_name(data: str, generated: bool) -> str:
+    """What to call the data of these two settings, without its path."""
+    return Path(data).name or ("generated scenes" if generated else "NWPU VHR-10")
 
 
 def missing_data(settings: Settings) -> str | None:
@@ -59,20 +83,18 @@ def prepare_data(settings: Settings, line: ProductionLine | None = None) -> Data
     if problem := missing_data(settings):
         raise InputError(problem)
     folder = settings.folder / "data"
-    path = folder / "examples.jsonl"
     if Path(settings.data).is_relative_to(folder.resolve()):
         raise InputError(f"DATA={settings.data} lies in {folder}, which this run writes. Choose another OUT.")
     inputs, make = _source(settings, folder / "images", line)
-    with stage(folder, inputs, settings) as run:
-        if not run.finished:
-            made, notes = make()
-            write_notes(notes, folder / "notes.csv")
-            if not made:
-                raise InputError(
-                    f"{settings.data} gives no example. {folder / 'notes.csv'} says what was dropped, and why."
-                )
-            write_records(path, with_validation(made))
-    data = load_data(path)
+
+    def noted() -> list[Example]:
+        made, notes = make()
+        write_notes(notes, account := folder / "notes.csv")
+        if not made:
+            raise InputError(f"{settings.data} gives no example. {account} says what was dropped, and why.")
+        return with_validation(made)
+
+    data = Data.of(path := made_once(settings, folder, inputs, noted), read_examples(path))
     examples = data.train + data.val + data.test
     if unlabelled := next((e for e in examples if e.unlabelled), None):
         raise InputError(f"{settings.data}, example {unlabelled.id!r} has no boxes, which EAR needs. Try RemoteZero.")
@@ -84,13 +106,6 @@ def prepare_data(settings: Settings, line: ProductionLine | None = None) -> Data
                 f"{settings.data or path} gives no {name} example with a target. Add more images to that split."
             )
     return data
-
-
-def load_data(path: Path) -> Data:
-    examples = read_examples(path)
-    check_images(examples, path)
-    train, val, test = ([e for e in examples if e.split == split] for split in ("train", "val", "test"))
-    return Data(path, train, val, test, fingerprint(examples))
 
 
 def is_nwpu(settings: Settings) -> bool:

@@ -104,7 +104,7 @@ def verdicts(prm: GeoPRM, problems: Sequence[Problem], classes: Sequence[str]) -
         seeds = [("verdicts", problem.id, number) for problem, _, number in owners]
         samples = grow(solver.backbone, [start for _, start, _ in owners], Sampling(solver.max_new_tokens), seeds)
         for (problem, *_), sample in zip(owners, samples, strict=True):
-            right = is_correct(problem.task, solver.outcomes(problem, [sample])[0])
+            right = is_correct(problem.task, solver.outcomes([problem], [sample])[0])
             found.append((problem, sample, {"kind": "own_right" if right else "own_wrong"}))
         confidences = prm.steps([problem for problem, *_ in found], [trace for _, trace, _ in found])
         rows += [{"id": p.id, "steps": own} | facts for (p, _, facts), own in zip(found, confidences, strict=True)]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from georeason.data.builder import by_split
-from georeason.data.examples import Example, by_image, write_records
+from georeason.data.examples import Example, by_image, read_examples
 from georeason.data.labels import Label, LabelledImage
 from georeason.data.notes import Notes
 from georeason.data.nwpu_queries import MASKS, name_objects
@@ -11,28 +11,24 @@ from georeason.data.readers.folders import find_files
 from georeason.demo.intents import generate_intents, intent_labels
 from georeason.errors import InputError
 from georeason.files import file_digest
-from georeason.pipeline.data import Data, is_nwpu, labelled_nwpu, load_data
-from georeason.pipeline.runs import stage
+from georeason.pipeline.data import Data, is_nwpu, labelled_nwpu, made_once
 from georeason.settings import Settings
 
 
 def prepare_queries(settings: Settings) -> Data:
     """A user's file is read where it lies. No validation split is held out: nothing is chosen by labels."""
     folder = settings.folder / "queries"
-    path = folder / "examples.jsonl"
     if is_nwpu(settings):
         root, images, content = labelled_nwpu(settings, Notes())
         masks = next(iter(find_files(root, MASKS)), None)
-        with stage(folder, {"content": content, "masks": masks and file_digest(masks)}, settings) as run:
-            if not run.finished:
-                write_records(path, name_objects(by_split(images), masks, folder / "images"))
+        inputs = {"content": content, "masks": masks and file_digest(masks)}
+        path = made_once(settings, folder, inputs, lambda: name_objects(by_split(images), masks, folder / "images"))
     elif not settings.data and settings.generated:
-        with stage(folder, {"sizes": settings.split_sizes}, settings) as run:
-            if not run.finished:
-                write_records(path, generate_intents(folder / "images", settings.split_sizes))
+        sizes = settings.split_sizes
+        path = made_once(settings, folder, {"sizes": sizes}, lambda: generate_intents(folder / "images", sizes))
     elif not (path := Path(settings.data)).is_file():
         raise InputError("RemoteZero needs DATA to be an examples file; it may have no boxes. See docs/remotezero.md.")
-    data = load_data(path)
+    data = Data.of(path, read_examples(path))
     if not data.train:
         raise InputError(f"{path} has no example whose split is train. Add some.")
     return data

@@ -10,7 +10,7 @@ import pandas as pd
 from georeason.data.examples import Example
 from georeason.failures import breakdown_tally, failure_tally
 from georeason.metrics import Count, Estimate, difference, measure, measure_runs
-from georeason.pipeline.data import Data
+from georeason.pipeline.data import Data, data_name
 from georeason.pipeline.ear import STAGES
 from georeason.pipeline.runs import Run
 from georeason.report.results import ABLATIONS, Results, across_seeds
@@ -106,7 +106,7 @@ def reported(results: Results, test: Sequence[Example], stages: Sequence[str] = 
 
 def provenance(settings: Settings, models: Sequence[str]) -> str:
     """Names what a table or figure was measured on, so that nobody takes it for the paper's."""
-    data = Path(settings.data).name or ("generated scenes" if settings.generated else "NWPU VHR-10")
+    data = data_name(settings.data, settings.generated)
     stand_ins = " (tiny random stand-ins)" if settings.checkpoint.startswith(RANDOM) else ""
     named = "".join(f", {name} {value}" for name, value in settings.named("variant", "ablation").items() if value)
     return f"Profile {settings.profile}, model {', '.join(models)}{stand_ins}, data {data}, seed {settings.seed}{named}"

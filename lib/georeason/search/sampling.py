@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from georeason.metrics import THRESHOLD
 from georeason.search.arena import Arena, Trace
-from georeason.tasks.outcomes import THRESHOLD, outcome
+from georeason.tasks.outcomes import outcome
 from georeason.tasks.problems import Reply
 
 

@@ -7,9 +7,9 @@ from functools import lru_cache
 from sacrebleu import BLEU
 
 from georeason.boxes import Box, iou, match
+from georeason.metrics import THRESHOLD
 from georeason.tasks.problems import Reply
 
-THRESHOLD = 0.5
 CORRECT = {"grounding": 0.5, "captioning": 0.5}  # the least outcome that counts as correct; otherwise 1
 NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _SENTENCE_BLEU = BLEU(lowercase=True, effective_order=True)

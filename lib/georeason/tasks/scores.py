@@ -9,8 +9,8 @@ from sacrebleu import BLEU
 
 from georeason.boxes import iou
 from georeason.data.examples import Prediction
-from georeason.metrics import Estimate, draws, estimate
-from georeason.tasks.outcomes import THRESHOLD, outcome
+from georeason.metrics import THRESHOLD, Estimate, draws, estimate
+from georeason.tasks.outcomes import outcome
 from georeason.tasks.problems import TASKS, Problem, Reply
 from georeason.tasks.traces import read_reply
 

@@ -39,7 +39,7 @@ def from_trees(
     seeds, found = [("process", problem.id) for problem in problems], []
     trees = tree(solver.backbone, solver.ask_apart(problems), Sampling(solver.max_new_tokens, temperature), seeds)
     for problem, paths in zip(problems, trees, strict=True):
-        outcomes = solver.outcomes(problem, paths)
+        outcomes = solver.outcomes([problem] * len(paths), paths)
         correct = [is_correct(problem.task, value) for value in outcomes]
         found.append(monte_carlo_labels(paths, correct) if pstdev(outcomes) >= min_std else [])
     return found
