@@ -48,4 +48,4 @@ def _sheet(file: Path) -> Iterator[Question]:
     for place, (image, query) in rows(file, COLUMNS):
         if not (image and query):
             raise InputError(f"{place} has no {'query' if image else 'image'}. Fill it in, or remove the row.")
-        yield Question(image=Path(image.replace("\\", "/")), query=query)
+        yield Question(image=Path(image.replace("\\", "/")), query=" ".join(query.split()))  # no-break spaces too

@@ -26,7 +26,7 @@ STAGES = ("baseline", "sft", "ear")
 
 
 def run_baseline(settings: Settings, data: Data) -> Run:
-    """The test answers of the backbone as it comes: without location tokens, which mean nothing untrained."""
+    """The test answers of the backbone as it comes: without added tokens, which mean nothing untrained."""
     check_examples(settings, data)
     inputs = _baseline_inputs(settings, data)
     with stage(run_folder(settings, "baseline"), inputs, settings) as run:
@@ -127,7 +127,7 @@ def _inputs(settings: Settings, data: Data, *names: str) -> dict[str, Any]:
 
 
 def _baseline_inputs(settings: Settings, data: Data) -> dict[str, Any]:
-    return _inputs(settings.model_copy(update={"location_tokens": False}), data)
+    return describe_model(settings.model_copy(update={"location_tokens": False}), None) | {"data": data.fingerprint}
 
 
 def sft_inputs(settings: Settings, data: Data) -> dict[str, Any]:
