@@ -16,7 +16,7 @@ from support import (
 )
 from torch.testing import assert_close
 
-from georeason.engine import Branch, Node, Sampling, Tree, attention, grow, logprobs, micro_batches, score
+from georeason.engine import Branch, Node, Sampling, Tree, attention, grow, logprobs, merging, micro_batches, score
 from georeason.engine.pack import pack
 from georeason.train.lora import new_adapter
 
@@ -77,6 +77,16 @@ def test_grow_from_any_node_equals_plain_forward_passes(backbone, seed):
             assert_close(torch.tensor(rollout.entropies), entropies, **TOLERANCE)
             assert rollout.finished == (rollout.tokens[-1] in backbone.stop_tokens)
         starts = [rollout.nodes[len(rollout.nodes) // 2] for rollout in rollouts[:8]]
+
+
+@pytest.mark.parametrize("packed_from", [0, 2**30])
+def test_grow_under_an_adapter_equals_plain_forward_passes(backbone, packed_from, monkeypatch):
+    monkeypatch.setattr(merging, "PACKED_FROM", packed_from)
+    randomise_adapter(new_adapter(backbone, rank=4, alpha=8))
+    images, branches = random_forest(backbone, 0)
+    for rollout in grow(backbone, [branch.leaf for branch in branches[:4]], Sampling(6), range(4)):
+        expected = plain_logprobs(backbone, images[rollout.leaf.tree], rollout)
+        assert_close(torch.tensor(rollout.logprobs), expected, **TOLERANCE)
 
 
 def test_greedy_grow_equals_generate(backbone):

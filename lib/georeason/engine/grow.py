@@ -85,7 +85,7 @@ def regrow(
     packed, prefill = pack(list(row_of)), memory or Memory()
     positions = packed.positions[:, packed.places].amax(0).expand(len(packed.positions), -1)
 
-    with _evaluating(backbone), merged(backbone):
+    with _evaluating(backbone), merged(backbone, inference=True):
         hidden = prefill.read(backbone, packed)[packed.places]
         cache = (
             FixedCache(packed, leaves, prefill, device, sampling.max_new_tokens)

@@ -16,11 +16,13 @@ from torch import Tensor, nn
 from georeason.backbones import Backbone
 
 MAX_BYTES = 2**30
+PACKED_FROM = 2**16  # weights; for fewer, oneDNN's call costs more than it saves
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 @contextmanager
-def merged(backbone: Backbone) -> Iterator[None]:
-    """The same with and without gradients, so that a policy and its equal reference agree to the bit."""
+def merged(backbone: Backbone, inference: bool = False) -> Iterator[None]:
+    """Unless for `inference`, it is the same with and without gradients: a policy and its equal agree to the bit."""
     layers = [
         (parent, name, layer)
         for parent in backbone.model.get_decoder().modules()
@@ -33,7 +35,7 @@ def merged(backbone: Backbone) -> Iterator[None]:
         layers = []
     try:
         for parent, name, layer in layers:
-            setattr(parent, name, _Merged(layer))
+            setattr(parent, name, _Merged(layer, inference))
         yield
     finally:
         for parent, name, layer in layers:
@@ -47,16 +49,21 @@ def _is_plain(layer: lora.Linear) -> bool:
 
 
 class _Merged(nn.Module):
-    def __init__(self, layer: lora.Linear) -> None:
+    def __init__(self, layer: lora.Linear, inference: bool) -> None:
         super().__init__()
         [name] = layer.active_adapters
         down, up, scale = layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name]
-        # It is stored with inputs along its rows, which multiplies faster for the few rows of a decode step.
-        weight = layer.weight.T.contiguous().addmm(down.detach().T, up.detach().T, alpha=scale).T
+        weight = torch.addmm(layer.weight, up.detach(), down.detach(), alpha=scale)
+        # A plain product rearranges its weight every time, which is half the work for a decode step's few rows.
+        if inference and _ONEDNN and weight.is_cpu and weight.numel() >= PACKED_FROM:
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight)
         self.held = weight, layer.bias, down, up, scale
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return _Product.apply(inputs, *self.held) if torch.is_grad_enabled() else F.linear(inputs, *self.held[:2])
+        weight, bias, *_ = self.held
+        if weight.is_mkldnn:
+            return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        return _Product.apply(inputs, *self.held) if torch.is_grad_enabled() else F.linear(inputs, weight, bias)
 
 
 class _Product(torch.autograd.Function):

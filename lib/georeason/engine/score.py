@@ -17,7 +17,7 @@ from georeason.engine.tree import Branch, Node, Tree
 def hidden_states(backbone: Backbone, nodes: Sequence[Node], memory: Memory | None = None) -> Tensor:
     """The last hidden state `[nodes, width]` at each node, for any head to read. With a `memory`, no gradients."""
     packed = pack(nodes)
-    with merged(backbone):
+    with merged(backbone, inference=memory is not None):
         if memory:
             hidden = memory.read(backbone, packed)
         else:
