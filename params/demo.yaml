@@ -28,7 +28,7 @@ process_injections: 5
 prm_batch: 8
 prm_epochs: 1
 prm_tail: 8
-prm_learning_rate: 0.014
+prm_learning_rate: 0.01
 solver_steps: 40
 solver_prompts: 16
 solver_learning_rate: 0.0007
