@@ -1,11 +1,12 @@
 """On shrunken workloads. Nothing is timed."""
 
 from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 import pytest
 
-from georeason.bench import gpu, stock, trees, workload
+from georeason.bench import gpu, scaling, stock, trees, workload
 from georeason.bench.cases import CASES
 from georeason.bench.shapes import SHAPES
 from georeason.engine import Sampling, grow
@@ -13,6 +14,7 @@ from georeason.engine import Sampling, grow
 SIDES = {
     f"{name}-{side}": (getattr(case, side), case.load) for name, case in CASES.items() for side in ("theirs", "ours")
 }
+SIDES |= {name: (partial(scaling._tenfold, *own), scaling.SMALL) for name, own in scaling.SIZES.items()}
 
 
 @pytest.fixture(autouse=True)

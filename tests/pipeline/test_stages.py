@@ -10,7 +10,7 @@ from georeason.errors import InputError
 from georeason.pipeline import preflight
 from georeason.pipeline.data import prepare_data
 from georeason.pipeline.ear import run_baseline, run_ear, run_sft
-from georeason.pipeline.models import load_policy
+from georeason.pipeline.models import describe_model, load_policy
 from georeason.pipeline.runs import stage
 from georeason.report.results import finished_runs
 from georeason.settings import load_settings
@@ -67,6 +67,13 @@ def test_finished_stages_are_reused_and_replaced_ones_kept(tmp_path, capsys):
     assert (sft.folder / "log.json").stat().st_mtime_ns == written
     assert list(finished_runs(settings, data)[other.backbone]) == ["baseline", "sft", "ear"]
     assert run_sft(quick(tmp_path, seed=1), data).folder.name == "sft-seed1"
+
+
+def test_the_baseline_has_none_of_the_words_that_absent_targets_add(tmp_path):
+    settings = load_settings(out=tmp_path, absent_share=0.5)
+    data = prepare_data(settings)
+    plain, worded = (describe_model(settings, own)["checkpoint"] for own in (None, data))
+    assert run_baseline(settings, data).record["inputs"]["checkpoint"] == plain != worded
 
 
 def test_an_edited_reward_is_another_run(tmp_path):
