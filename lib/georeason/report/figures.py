@@ -58,7 +58,8 @@ def draw_boxes(
         axes.imshow(open_image(example.image))
         axes.set_autoscale_on(False)
         axes.set(xticks=[], yticks=[], frame_on=False)
-        axes.set_title(textwrap.fill(example.query, 42, max_lines=3), fontsize=9, parse_math=False)
+        query = "(No target) " * example.has_no_target + example.query
+        axes.set_title(textwrap.fill(query, 42, max_lines=3), fontsize=9, parse_math=False)
         if captions:
             axes.set_xlabel(textwrap.fill(captions[example.id], 48, max_lines=6), fontsize=8, parse_math=False)
         _outline(axes, example.entities, "--" if predictions else "-")
