@@ -175,6 +175,11 @@ class Settings(BaseModel):
         return url
 
     @property
+    def made_here(self) -> bool:
+        """Whether the base model is a small one that is made on the spot."""
+        return self.checkpoint == DEMO or self.checkpoint.startswith(RANDOM)
+
+    @property
     def folder(self) -> Path:
         return self.out / self.profile
 

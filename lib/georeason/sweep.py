@@ -3,7 +3,8 @@
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from georeason.errors import InputError, raise_failures
@@ -15,70 +16,81 @@ from georeason.pipeline.runs import run_folder
 from georeason.report.page import PAGE, write_page
 from georeason.settings import ABLATION_TABLES, Settings, load_settings
 
-METHODS = {"remotezero": "qwen3-vl-8b", "geosolver": "glm-4.1v-9b"}  # with their papers' backbones
+ALIGNMENT, SEARCH = "05_geoprm_tree_grpo", "06_test_time_search"
+NOTEBOOKS = {"remotezero": ["04_remotezero"], "geosolver": [ALIGNMENT, SEARCH]}  # EAR's depend on what is finished
+PAPER_BACKBONES = {"remotezero": "qwen3-vl-8b", "geosolver": "glm-4.1v-9b"}
 
 
 def reproduce(table: str, backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]) -> None:
     """Settings and needs are checked before the first notebook. A backbone that fails does not stop the others."""
+    if table in NOTEBOOKS:
+        run_notebooks(NOTEBOOKS[table], backbones, seeds, parameters, table)
+        return
     started, failures = time.monotonic(), dict[str, str]()
-    plans = _plans(backbones, seeds, parameters)
-    for _, settings in plans:
+    planned = plans(backbones, seeds, parameters)
+    for _, settings in planned:
         try:
             preflight(settings)
         except InputError as error:
             failures[settings.backbone] = str(error)
-    if ready := [plan for plan in plans if plan[1].backbone not in failures]:
+    if ready := [plan for plan in planned if plan[1].backbone not in failures]:
         execute("01_data_prep", *ready[0], [ready[0][1].folder / "data"])
         data, trained = prepare_data(ready[0][1]), []
-        for values, settings in plans:
+        for values, settings in planned:
             run_folder(settings, "sft").parent.mkdir(parents=True, exist_ok=True)  # so that its rows show as missing
             if settings.backbone not in failures:
-                try:
+                with _going_on(settings, failures):
                     _train(table, values, data)
                     trained.append((values, settings))
-                except InputError as error:
-                    failures[settings.backbone] = str(error)
-                    print(f"{settings.backbone} failed: {error}", file=sys.stderr, flush=True)
         if trained:
             values, settings = trained[-1]
             execute("07_tables_figures", values, settings)
-            _finished(table, settings, started)
+            say_finished(table, settings, started)
     raise_failures(failures)
 
 
-def reproduce_method(method: str, backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]) -> None:
-    """RemoteZero or GeoSolver. Search runs for the first seed alone."""
-    started, failures = time.monotonic(), {}
-    for values, settings in _plans(backbones, seeds, parameters):
-        try:
+def run_notebooks(
+    names: Sequence[str], backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any], table: str = ""
+) -> None:
+    """RemoteZero's or GeoSolver's, and the report if they complete a `table`. Search runs for the first seed alone."""
+    started, failures = time.monotonic(), dict[str, str]()
+    for values, settings in plans(backbones, seeds, parameters):
+        with _going_on(settings, failures):
             preflight(settings)
-            if method == "remotezero":
-                execute("04_remotezero", values, settings, [run_folder(settings, f"round{settings.zero_rounds}")])
-            else:
-                execute("05_geoprm_tree_grpo", values, settings, [run_folder(settings, "tree_grpo")])
-                if values["seed"] == seeds[0]:
-                    execute("06_test_time_search", values, settings, [run_folder(settings, "search")])
-            write_page(settings)
-            _finished(method, settings, started)
-        except InputError as error:
-            failures[settings.backbone] = str(error)
+            for name in names:
+                if name != SEARCH or values["seed"] == seeds[0]:
+                    last = {ALIGNMENT: "tree_grpo", SEARCH: "search"}.get(name, f"round{settings.zero_rounds}")
+                    execute(name, values, settings, [run_folder(settings, last)])
+            if table:
+                write_page(settings)
+                say_finished(table, settings, started)
     raise_failures(failures)
 
 
-def _finished(table: str, settings: Settings, started: float) -> None:
-    print(f"Finished in {(time.monotonic() - started) / 60:.1f} minutes. See {settings.folder / PAGE}.")
-    if settings.profile != "paper":
-        command = (
-            f"make reproduce-{table} PROFILE=paper DATA=examples.jsonl BACKBONES={METHODS.get(table, 'qwen2.5-vl-3b')}"
-        )
-        print(f"These are not the paper's model or data. For its setting:\n  {command}")
+def say_finished(table: str, settings: Settings, started: float) -> None:
+    minutes = (time.monotonic() - started) / 60
+    print(f"Finished reproduce-{table} in {minutes:.1f} minutes. See {settings.folder / PAGE}.", flush=True)
+    if settings.profile != "paper" and table != "all":
+        backbone = PAPER_BACKBONES.get(table, "qwen2.5-vl-3b")
+        command = f"make reproduce-{table} PROFILE=paper DATA=examples.jsonl BACKBONES={backbone}"
+        print(f"These are not the paper's model or data. For its setting:\n  {command}", flush=True)
 
 
-def _plans(
+def plans(
     backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]
 ) -> list[tuple[dict[str, Any], Settings]]:
     sweep = [parameters | {"backbone": backbone, "seed": seed} for backbone in backbones for seed in seeds]
     return [(values, load_settings(**values)) for values in sweep]
+
+
+@contextmanager
+def _going_on(settings: Settings, failures: dict[str, str]) -> Iterator[None]:
+    """Say a backbone's failure at once, and keep it for the end."""
+    try:
+        yield
+    except InputError as error:
+        failures[settings.backbone] = str(error)
+        print(f"{settings.backbone} failed: {error}", file=sys.stderr, flush=True)
 
 
 def _train(table: str, values: dict[str, Any], data: Data) -> None:

@@ -11,12 +11,14 @@ TABLES = ("table2", "table3", "table4", "remotezero", "geosolver")
 
 
 def reproduce(args: argparse.Namespace) -> None:
-    from georeason import sweep
+    from georeason import lanes, sweep
 
     backbones, parameters = _plan(args)
     seeds = parameters.get("seed", "").split() or [""]
-    for table in TABLES if args.table == "all" else [args.table]:
-        (sweep.reproduce_method if table in sweep.METHODS else sweep.reproduce)(table, backbones, seeds, parameters)
+    if args.table == "all":
+        lanes.reproduce_all(TABLES, backbones, seeds, parameters)
+    else:
+        sweep.reproduce(args.table, backbones, seeds, parameters)
 
 
 def notebook(args: argparse.Namespace) -> None:

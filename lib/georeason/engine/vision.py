@@ -35,7 +35,7 @@ class VisionCache:
         self.backbone, self.folder = backbone, folder
         self._memory: OrderedDict[str, View] = OrderedDict()
         self._memory_left = memory_gib * GIB
-        self._disk_left = disk_gib * GIB - (sum(p.stat().st_size for p in folder.glob("*")) if folder else 0)
+        self._disk_left = disk_gib * GIB - (sum(p.stat().st_size for p in folder.glob("[!.]*")) if folder else 0)
         tower = hashlib.sha256()
         for weight in backbone.tower_weights():
             tower.update(weight.detach().cpu().contiguous().view(torch.uint8).numpy().data)

@@ -27,7 +27,7 @@ from georeason.pipeline.preflight import preflight
 from georeason.pipeline.runs import run_folder, stage
 from georeason.policy import Policy
 from georeason.rewards import ear_reward
-from georeason.settings import DEMO, RANDOM, Settings, load_settings
+from georeason.settings import Settings, load_settings
 from georeason.train.grpo import Groups
 from georeason.train.loop import Schedule
 from georeason.train.lora import new_adapter
@@ -87,7 +87,7 @@ def _checks(settings: Settings, data: Data, scratch: Path) -> Iterator[tuple[str
         return open_policy(describe_model(own, data), settings.folder, settings.token_budget)
 
     policy = load(settings.model_copy(update={"location_tokens": False}))  # refuses a checkpoint that lacks weights
-    if settings.checkpoint == DEMO or settings.checkpoint.startswith(RANDOM):
+    if settings.made_here:
         yield "weights and frame", lambda: "none is missing; the model was made here, with its own frame"
     else:
         yield "weights", lambda: check_sight(policy.backbone)

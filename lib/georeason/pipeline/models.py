@@ -30,7 +30,7 @@ def describe_model(settings: Settings, data: Data | None, words: bool = False) -
     """
     model = settings.named("checkpoint", "image_tokens", "box_frame", "max_new_tokens")
     folder = Path(settings.checkpoint)
-    if settings.checkpoint == DEMO or settings.checkpoint.startswith(RANDOM) or settings.location_tokens:
+    if settings.made_here or settings.location_tokens:
         if settings.box_frame not in (None, FRAME.extent):
             raise InputError(f"{settings.backbone} has location tokens, which run {FRAME}. Leave box_frame unset.")
         absent = data and not settings.location_tokens and any(e.has_no_target for e in data.train)

@@ -66,17 +66,22 @@ def stage(folder: Path, inputs: Mapping[str, Any], settings: Settings) -> Iterat
     """Hold `folder` for these inputs. The block does the work unless the run is `finished`."""
     run, lock = Run(folder), ExitStack()
 
-    def begin() -> None:
-        lock.enter_context(held(folder, "OUT"))
-        _claim(run, inputs, settings)
+    def begin() -> bool:
+        """Whether there is work to do. Any number of processes may read a finished run."""
+        if not run.finished_with(inputs):
+            lock.enter_context(held(folder, "OUT"))
+            _claim(run, inputs, settings)
+        return not run.finished
 
     def end() -> None:
-        (folder / FINISHED).touch()
-        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+        if working:
+            (folder / FINISHED).touch()
+        if run.finished:
+            shutil.rmtree(folder / "checkpoints", ignore_errors=True)
 
     with lock, explaining_a_full_disk(folder):
-        team.by_the_first(begin)
-        if run.finished and folder not in _held:
+        working = team.by_the_first(begin)
+        if not working and folder not in _held:
             print(f"Reusing {folder}")
         _held.add(folder)
         yield run
