@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -22,6 +21,7 @@ from pydantic import (
 )
 
 from georeason.errors import InputError, explain
+from georeason.files import read_yaml
 
 Share = Annotated[float, Field(ge=0, le=1)]
 DEMO, RANDOM = "demo", "random:"  # checkpoints that are made on the spot
@@ -265,10 +265,7 @@ def _backbone(name: str, root: Path) -> dict[str, Any]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        values = yaml.safe_load(path.read_bytes())
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
+    values = read_yaml(path)
     if not isinstance(values, dict):
         raise InputError(f"{path} must hold lines of the form 'name: value'.")
     return _known(values, f" in {path}")

@@ -97,6 +97,18 @@ def test_a_folder_has_one_writer_and_strangers_files_are_safe(tmp_path):
         stage(tmp_path / "b", {}, settings).__enter__()
 
 
+def test_a_finished_stage_has_any_number_of_readers_and_none_finishes_anothers_work(tmp_path):
+    settings, folder = quick(tmp_path), tmp_path / "a"
+    with stage(folder, {"rate": 1}, settings):
+        pass
+    with stage(folder, {"rate": 1}, settings) as first, stage(folder, {"rate": 1}, settings) as second:
+        assert first.finished
+        assert second.finished
+        with pytest.raises(KeyboardInterrupt), stage(folder, {"rate": 2}, settings):
+            raise KeyboardInterrupt
+    assert not first.finished
+
+
 def test_data_from_an_nwpu_folder_or_an_examples_file(tmp_path):
     write_nwpu(tmp_path / "nwpu", 10)
     chips = prepare_data(quick(tmp_path / "out", data=tmp_path / "nwpu", chips=2))

@@ -34,8 +34,8 @@ def their_greedy(job: Job) -> None:
     def answer(problems: Sequence[Problem]) -> list[str]:
         texts = [backbone.prompt(INSTRUCTION, problem.query + FORMATS[problem.task]) for problem in problems]
         inputs = backbone.process([open_image(problem.image) for problem in problems], texts)
-        rows = stock.model.generate(**inputs, max_new_tokens=stock.new_tokens, suppress_tokens=stock.suppress)
-        return backbone.tokenizer.batch_decode(rows[:, -stock.new_tokens :])
+        rows = stock.model.generate(**inputs, max_new_tokens=job.load.new_tokens, suppress_tokens=stock.suppress)
+        return backbone.tokenizer.batch_decode(rows[:, -job.load.new_tokens :])
 
     job.repeat(answer)
 
@@ -66,7 +66,7 @@ def their_beam(job: Job) -> None:
     def search(problem: Problem) -> list[int]:
         rows = stock.ask(problem)
         for _ in range(STEPS):
-            rows = stock.generate(rows, BEAM_BUDGET // len(rows), stock.new_tokens // STEPS)
+            rows = stock.generate(rows, BEAM_BUDGET // len(rows), job.load.new_tokens // STEPS)
             rows = rows[stock.verify(rows).topk(WIDTH).indices]
         return rows[0].tolist()
 

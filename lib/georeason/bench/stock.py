@@ -16,12 +16,9 @@ class Stock:
     """Until `adapt`, it has no adapter, as if each had been merged into a model of its own."""
 
     def __init__(self, load: Workload) -> None:
-        self.backbone, self.new_tokens = load.backbone(), load.new_tokens
-        self.model, self.head, self.suppress = (
-            self.backbone.model,
-            new_head(self.backbone),
-            load.set_lengths(self.backbone),
-        )
+        self.load, self.backbone = load, load.backbone()
+        self.model, self.head = self.backbone.model, new_head(self.backbone)
+        self.suppress = load.set_lengths(self.backbone)
 
     def adapt(self) -> tuple[Snapshot, torch.optim.Optimizer]:
         adapter = new_adapter(self.backbone, rank=8, alpha=32)
@@ -36,7 +33,7 @@ class Stock:
     def generate(self, rows: Tensor, each: int, tokens: int | None = None) -> Tensor:
         """That many more tokens, or up to the end of the completion."""
         sampling = {"do_sample": True, "temperature": TEMPERATURE, "top_k": 0, "suppress_tokens": self.suppress}
-        length = rows.shape[1] + tokens if tokens else self.image["input_ids"].shape[1] + self.new_tokens
+        length = rows.shape[1] + tokens if tokens else self.image["input_ids"].shape[1] + self.load.new_tokens
         return self.model.generate(**self._inputs(rows), **sampling, max_length=length, num_return_sequences=each)
 
     def logits(self, rows: Tensor, last: int) -> Tensor:
@@ -49,8 +46,10 @@ class Stock:
         return torch.cat([self.logits(own, 1)[:, 0].sigmoid() for own in rows.split(PEER_MICRO_BATCH)])
 
     def logprobs(self, rows: Tensor) -> Tensor:
-        logits = self.model(**self._inputs(rows), use_cache=False, logits_to_keep=self.new_tokens + 1).logits[:, :-1]
-        return (logits.float() / TEMPERATURE).log_softmax(-1).gather(2, rows[:, -self.new_tokens :, None])[..., 0]
+        logits = self.model(**self._inputs(rows), use_cache=False, logits_to_keep=self.load.new_tokens + 1).logits[
+            :, :-1
+        ]
+        return (logits.float() / TEMPERATURE).log_softmax(-1).gather(2, rows[:, -self.load.new_tokens :, None])[..., 0]
 
     def _inputs(self, rows: Tensor) -> dict[str, Tensor]:
         images = {name: self.image[name].repeat(len(rows), 1) for name in ("pixel_values", "image_grid_thw")}

@@ -49,7 +49,7 @@ def our_process_data(job: Job) -> None:
 def their_process_data(job: Job) -> None:
     stock = Stock(job.load)
     decode = stock.backbone.tokenizer.batch_decode
-    job.repeat(lambda problems: [decode(_tree(stock, problem, job.load)) for problem in problems])
+    job.repeat(lambda problems: [decode(_tree(stock, problem)) for problem in problems])
 
 
 def our_tree_step(job: Job) -> None:
@@ -63,7 +63,7 @@ def their_tree_step(job: Job) -> None:
     frozen, optimizer = (stock := Stock(job.load)).adapt()
 
     def step(problems: Sequence[Problem]) -> None:
-        for paths in (_tree(stock, problem, job.load) for problem in problems):
+        for paths in (_tree(stock, problem) for problem in problems):
             with frozen():
                 rewards = stock.verify(paths) + torch.tensor(varied_reward(paths.tolist()), device=paths.device)
             for own, advantages in zip(
@@ -90,13 +90,13 @@ def our_prm_step(job: Job) -> None:
 def their_prm_step(job: Job) -> None:
     _, optimizer = (stock := Stock(job.load)).adapt()
     tokens, errors = (torch.tensor(own, device=stock.backbone.device) for own in _samples(job.load))
-    right = (torch.arange(stock.new_tokens, device=errors.device) < errors[:, None]).float()
+    right = (torch.arange(job.load.new_tokens, device=errors.device) < errors[:, None]).float()
 
     def step(problems: Sequence[Problem]) -> None:
         for problem in problems:
             rows = torch.cat([stock.ask(problem).expand(SAMPLES, -1), tokens], dim=1)
             for own, labels in zip(rows.split(PEER_MICRO_BATCH), right.split(PEER_MICRO_BATCH), strict=True):
-                F.binary_cross_entropy_with_logits(stock.logits(own, stock.new_tokens), labels).backward()
+                F.binary_cross_entropy_with_logits(stock.logits(own, job.load.new_tokens), labels).backward()
         optimizer.step()
         optimizer.zero_grad()
 
@@ -107,8 +107,8 @@ def _forks(length: int) -> tuple[int, int]:
     return length // 3, 2 * length // 3
 
 
-def _tree(stock: Stock, problem: Problem, load: Workload) -> Tensor:
-    tree, length = EntropyTree(load.chains), stock.new_tokens
+def _tree(stock: Stock, problem: Problem) -> Tensor:
+    tree, length = EntropyTree(stock.load.chains), stock.load.new_tokens
     chains = stock.generate(stock.ask(problem), tree.chains)
     return torch.cat([chains, *(stock.generate(chains[:, : at - length], tree.continuations) for at in _forks(length))])
 

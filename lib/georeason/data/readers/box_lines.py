@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import yaml
-
 from georeason.boxes import Box, scale
 from georeason.data.images import image_size
 from georeason.data.labels import LabelledImage
 from georeason.data.notes import Notes
 from georeason.data.readers.folders import LABEL_FOLDERS, Entry, Images, find_files, label_files, labelled
 from georeason.errors import InputError
-from georeason.files import numbered_lines, read_text
+from georeason.files import numbered_lines, read_yaml
 
 CLASS_LISTS = ("classes.txt", "obj.names", "classes.names")
 
@@ -74,10 +72,7 @@ def _class_names(root: Path) -> dict[int, str]:
     for file in find_files(root, ".yaml", ".yml", *CLASS_LISTS):
         if file.name.lower() in CLASS_LISTS:
             return dict(enumerate(line.strip() for _, line in numbered_lines(file)))
-        try:
-            described = yaml.safe_load(read_text(file))
-        except (yaml.YAMLError, RecursionError) as error:
-            raise InputError(f"{file} is not valid YAML: {error}") from None
+        described = read_yaml(file)
         if isinstance(described, dict) and isinstance(names := described.get("names"), list | dict):
             return {key: str(name) for key, name in (names.items() if isinstance(names, dict) else enumerate(names))}
     raise InputError(f"{root} names no classes. Add a data.yaml with 'names', or a classes.txt with one to a line.")
