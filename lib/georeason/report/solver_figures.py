@@ -105,6 +105,8 @@ def draw_search(by_budget: pd.DataFrame, title: str) -> Figure:
     for axes, (task, cost) in zip(panels, views, strict=True):
         for name, rows in table[table["task"] == task].groupby("strategy", sort=False):
             axes.plot(rows[cost], rows["mean"], marker="o", linestyle=":" if name == "pass_at_n" else "-", label=name)
+            if name == "greedy":  # the level to beat; adaptive search starts from its point, and hides it
+                axes.axhline(rows["mean"].item(), color=axes.lines[-1].get_color(), linewidth=1)
         axes.set(title=f"mean of {task} tasks", xlabel=cost if cost == "budget" else "tokens, verifier included")
         axes.set_xscale("log", base=2)
     panels[0].legend(fontsize=7)
