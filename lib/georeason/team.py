@@ -4,10 +4,12 @@ All run the same code on the same data. Each does a share of the prompts, and th
 With one process, each function is the plain thing, and imports no torch.
 """
 
+import atexit
 import os
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from datetime import timedelta
+from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 
 from georeason.errors import InputError
@@ -28,7 +30,20 @@ def place() -> tuple[int, int]:
     from accelerate import PartialState
 
     state = PartialState(cpu=not torch.cuda.is_available(), timeout=PATIENCE)
+    _leave_at_exit()
     return state.process_index, state.num_processes
+
+
+@cache
+def _leave_at_exit() -> None:
+    """A gloo thread that frees its last tensor while Python shuts down aborts a job that has done all its work."""
+    from torch import distributed
+
+    @atexit.register
+    def leave() -> None:
+        # Not with NCCL, where a process that failed alone could wait for the others.
+        if distributed.is_initialized() and distributed.get_backend() == "gloo":
+            distributed.destroy_process_group()
 
 
 def share(items: Sequence[T]) -> Sequence[T]:

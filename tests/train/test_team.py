@@ -1,5 +1,7 @@
 """Two processes against one. Run as a script, this file is the job."""
 
+import atexit
+import os
 import shutil
 import subprocess
 import sys
@@ -43,6 +45,13 @@ def job(out, single):
     models.describe_model(load_settings(out=out, backbone="demo", pretrain_steps=2), None)
 
 
+def fail_if_gloo_runs():
+    """A thread that outlives Python aborts the job now and then. This makes it fail every time."""
+    if left := [name for path in Path("/proc/self/task").glob("*/comm") if "gloo" in (name := path.read_text())]:
+        print("Still running:", left, file=sys.stderr, flush=True)
+        os._exit(1)
+
+
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     one, two = (tmp_path_factory.mktemp(name) for name in ("one", "two"))
@@ -80,4 +89,5 @@ def test_logs_predictions_and_shards_are_the_same(folders):
 
 
 if __name__ == "__main__":
+    atexit.register(fail_if_gloo_runs)  # the first to register runs last
     job(*map(Path, sys.argv[1:]))
