@@ -14,7 +14,7 @@ import georeason as gr
 from georeason.cli import main, parser
 from georeason.data.examples import write_records
 from georeason.pipeline import api
-from georeason.settings import Settings, configs
+from georeason.settings import Settings, configs, geosolver, remotezero, rl
 
 ROOT = Path(__file__).parents[1]
 LIBRARY = ROOT / "lib" / "georeason"
@@ -199,12 +199,12 @@ def test_the_settings_page_has_every_setting_and_says_who_takes_it():
     rows = [line.split(" | ") for line in prose(PAGES["settings"]).splitlines() if line.startswith("| ")]
     assert sorted(name for row in rows for name in names(row[0])) == sorted(Settings.model_fields)
     taken = {row[0].strip("| `"): set(names(row[1])) for row in rows if len(row) == 2}
-    for function, config in {"gr.train_sft": configs.SftConfig, "gr.train_rl": configs.RlConfig}.items():
+    for function, config in {"gr.train_sft": configs.SftConfig, "gr.train_rl": rl.RlConfig}.items():
         assert taken["Both functions"] | taken[function] == {*config.model_fields, *api.SHARED}
     methods = {
-        "ear": configs.EarMethodConfig,
-        "remotezero": configs.ZeroMethodConfig,
-        "tree-grpo": configs.TreeMethodConfig,
+        "ear": rl.EarMethodConfig,
+        "remotezero": remotezero.ZeroMethodConfig,
+        "tree-grpo": geosolver.TreeMethodConfig,
     }
     for method, config in methods.items():
-        assert taken[f"--method {method}"] == config.model_fields.keys() - configs.RlConfig.model_fields.keys()
+        assert taken[f"--method {method}"] == config.model_fields.keys() - rl.RlConfig.model_fields.keys()

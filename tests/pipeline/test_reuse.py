@@ -80,6 +80,15 @@ def test_after_an_edit_of_the_library_the_user_chooses_and_nothing_is_lost(out, 
     assert "rewards.ear.entity_reward" in all_stages(quick(out))[2].record["kept_despite"]  # and is not asked again
 
 
+def test_a_run_from_before_a_setting_existed_has_its_default(out):
+    sft = all_stages(quick(out))[1]
+    record = sft.record
+    del record["inputs"]["sft_all"]
+    files.write_json(sft.folder / "run.json", record)
+    assert all_stages(quick(out))[1].record == record
+    assert all_stages(quick(out, sft_all=True))[1].superseded()[0].record == record
+
+
 def test_the_code_that_builds_a_papers_method_from_its_settings_counts(out, monkeypatch):
     monkeypatch.setattr("georeason.ear.method.ear_weights", lambda _: EarWeights(tags=0))
     with pytest.raises(InputError, match=r"(?s)ear\.method\.ear_method.*redo_stale=ear"):

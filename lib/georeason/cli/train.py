@@ -34,8 +34,10 @@ def _method(args: argparse.Namespace, settings: dict[str, str]) -> Any:
     from georeason.ear.method import ear_method
     from georeason.geosolver.method import tree_grpo_method
     from georeason.remotezero.method import remotezero_method
-    from georeason.settings.configs import EarMethodConfig, TreeMethodConfig, ZeroMethodConfig
+    from georeason.settings.geosolver import TreeMethodConfig
     from georeason.settings.loading import validated
+    from georeason.settings.remotezero import ZeroMethodConfig
+    from georeason.settings.rl import EarMethodConfig
 
     def taken(config: Any) -> Any:
         names = config.model_fields.keys() & settings.keys() - {"grpo_temperature"}

@@ -1,7 +1,7 @@
 """EAR's stage II as a `Method`: GRPO on groups of samples, with the entity-aware reward."""
 
 from georeason.rewards import EarWeights, ear_reward_functions
-from georeason.settings.configs import EarMethodConfig
+from georeason.settings.rl import EarMethodConfig
 from georeason.train.grpo import Groups
 from georeason.train.method import Method
 

@@ -18,7 +18,7 @@ from georeason.geosolver.tasks.problems import as_problems
 from georeason.geosolver.tree_grpo import EntropyTree, tree_advantages
 from georeason.rewards.process import average_process_score, process_aware
 from georeason.runs.folders import Run, model_run
-from georeason.settings.configs import AlignmentConfig, TreeConfig, TreeMethodConfig
+from georeason.settings.geosolver import AlignmentConfig, TreeConfig, TreeMethodConfig
 from georeason.train.grpo import Groups, group_advantages
 from georeason.train.method import Method
 

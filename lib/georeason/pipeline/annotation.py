@@ -21,7 +21,8 @@ from georeason.ear.annotation.reviews import Reviews
 from georeason.ear.annotation.selecting import select
 from georeason.pipeline.sources import uses
 from georeason.runs.content import files_content, model_content
-from georeason.settings.configs import DataConfig, Settings, SourceConfig
+from georeason.settings.combined import Settings
+from georeason.settings.configs import DataConfig, SourceConfig
 
 
 def has_sources(config: SourceConfig) -> bool:

@@ -26,8 +26,10 @@ from georeason.pipeline.training import fine_tune, open_learner, reinforce
 from georeason.runs.folders import Run
 from georeason.runs.splits import Data
 from georeason.runs.stages import Stage
-from georeason.settings.configs import Machine, RlConfig, Settings, SftConfig
+from georeason.settings.combined import Settings
+from georeason.settings.configs import Machine, SftConfig
 from georeason.settings.loading import refuse_others, validated
+from georeason.settings.rl import RlConfig
 from georeason.support import distributed
 from georeason.support.errors import InputError
 from georeason.train.method import Method

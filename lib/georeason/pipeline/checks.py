@@ -30,7 +30,8 @@ from georeason.runs.folders import Run, run_folder
 from georeason.runs.splits import Data
 from georeason.runs.stages import Stage
 from georeason.settings import Settings, load_settings
-from georeason.settings.configs import CheckConfig, Machine
+from georeason.settings.combined import CheckConfig
+from georeason.settings.configs import Machine
 from georeason.support.errors import InputError, raise_failures
 from georeason.support.files import read_json, write_json
 from georeason.train.adapters import new_adapter

@@ -15,7 +15,8 @@ from georeason.pipeline import sources
 from georeason.pipeline.annotation import AnnotationSteps, has_sources
 from georeason.runs.content import files_content
 from georeason.runs.splits import Data
-from georeason.settings.configs import DataConfig, Settings
+from georeason.settings.combined import Settings
+from georeason.settings.configs import DataConfig
 from georeason.support.errors import InputError
 from georeason.support.files import file_digest
 

@@ -18,7 +18,9 @@ from georeason.runs.folders import Run, run_folder
 from georeason.runs.reach import reach
 from georeason.runs.splits import Data
 from georeason.runs.stages import Stage
-from georeason.settings.configs import Config, EarConfig, Machine, Settings, SftConfig
+from georeason.settings.combined import Settings
+from georeason.settings.configs import Config, Machine, SftConfig
+from georeason.settings.rl import EarConfig
 from georeason.support.errors import InputError
 from georeason.train.method import Method
 

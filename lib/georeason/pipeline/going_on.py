@@ -4,16 +4,21 @@ from collections.abc import Iterable
 from typing import Any
 
 from georeason.runs.folders import Run, run_folder
-from georeason.settings import Settings, configs, load_settings
+from georeason.settings import Settings, configs, geosolver, load_settings
 
 LIMITS = {"sft_max_length", "grpo_max_length", "token_budget"}  # what one stage needed of these, the next will
 CONFIGS: dict[str, tuple[type[configs.Config], ...]] = {
     "data": (configs.DataConfig,),
     "sft": (configs.ModelConfig, configs.SftConfig),
-    "solver_sft": (configs.ProblemsConfig, configs.ModelConfig, configs.SolverModelConfig, configs.SolverSftConfig),
-    "process": (configs.ProcessConfig,),
-    "prm": (configs.PrmConfig,),
-    "tree_grpo": (configs.AlignmentConfig,),
+    "solver_sft": (
+        geosolver.ProblemsConfig,
+        configs.ModelConfig,
+        geosolver.SolverModelConfig,
+        geosolver.SolverSftConfig,
+    ),
+    "process": (geosolver.ProcessConfig,),
+    "prm": (geosolver.PrmConfig,),
+    "tree_grpo": (geosolver.AlignmentConfig,),
 }
 
 

@@ -17,7 +17,8 @@ from georeason.evaluation.tables import write_notes
 from georeason.runs.content import files_content
 from georeason.runs.folders import Run
 from georeason.runs.stages import Stage
-from georeason.settings.configs import Machine, Settings, SourceConfig
+from georeason.settings.combined import Settings
+from georeason.settings.configs import Machine, SourceConfig
 from georeason.support import distributed
 from georeason.support.errors import InputError
 from georeason.support.files import digest, file_digest, read_json, write_json

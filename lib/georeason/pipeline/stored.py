@@ -9,7 +9,8 @@ from georeason.geosolver.tasks.problems import Problem
 from georeason.pipeline.sources import EXAMPLES
 from georeason.runs.folders import FINISHED, Run
 from georeason.runs.splits import Data
-from georeason.settings.configs import DataConfig, Settings
+from georeason.settings.combined import Settings
+from georeason.settings.configs import DataConfig
 from georeason.support.errors import InputError
 
 DATA_STAGES = ("data", "queries", "problems")

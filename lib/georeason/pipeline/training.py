@@ -18,7 +18,8 @@ from georeason.pipeline.evaluation import store_test_answers
 from georeason.pipeline.models import open_policy
 from georeason.runs.folders import Run
 from georeason.runs.splits import Splits
-from georeason.settings.configs import Machine, RlConfig, SftConfig, TrainingConfig
+from georeason.settings.configs import Machine, SftConfig, TrainingConfig
+from georeason.settings.rl import RlConfig
 from georeason.support import distributed
 from georeason.support.errors import InputError
 from georeason.support.files import write_json

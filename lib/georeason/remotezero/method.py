@@ -12,7 +12,7 @@ from georeason.remotezero.reward import CropReward, Verifier
 from georeason.remotezero.segmenter import Segmenter
 from georeason.remotezero.verifiers import QUESTION, LocalVerifier, RemoteVerifier
 from georeason.runs.content import model_content
-from georeason.settings.configs import CropRewardConfig, ZeroMethodConfig
+from georeason.settings.remotezero import CropRewardConfig, ZeroMethodConfig
 from georeason.support.endpoint import Endpoint
 from georeason.support.errors import InputError, explain
 from georeason.train.adapters import FrozenAdapter

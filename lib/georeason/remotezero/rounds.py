@@ -12,7 +12,8 @@ from georeason.remotezero.method import POLICY, VerifierReward, remotezero_metho
 from georeason.remotezero.reward import Verifier, crop
 from georeason.rewards import ear_reward_functions
 from georeason.runs.folders import Run
-from georeason.settings.configs import SegmenterConfig, Settings
+from georeason.settings.combined import Settings
+from georeason.settings.remotezero import SegmenterConfig
 from georeason.train.method import Method
 
 PROBES = 128

@@ -16,8 +16,8 @@ from georeason.remotezero.rounds import round_names
 from georeason.runs.comparing import alike
 from georeason.runs.folders import Run
 from georeason.settings import Settings
-from georeason.settings.configs import CropRewardConfig
 from georeason.settings.loading import ablation_values
+from georeason.settings.remotezero import CropRewardConfig
 from georeason.support.errors import InputError
 from georeason.support.files import read_json
 

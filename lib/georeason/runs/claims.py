@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
-from georeason.runs.folders import FORMAT, MADE_MODELS, RECORD, SUPERSEDED, Run, differing
+from georeason.runs.folders import FORMAT, MADE_MODELS, RECORD, SUPERSEDED, Run, differing, differing_inputs
 from georeason.runs.opened import as_they_are_now
 from georeason.runs.reach import FILE
 from georeason.settings import Settings
@@ -36,7 +36,8 @@ class Identity:
         object.__setattr__(self, "inputs", json.loads(json.dumps(self.inputs, default=str)))  # as a record holds them
 
     def is_that_of(self, run: Run) -> bool:
-        return run.begun and run.code is not None and run.inputs == self.inputs and not self.other_code(run)
+        recorded = run.begun and run.code is not None
+        return recorded and not differing_inputs(run.inputs, self.inputs) and not self.other_code(run)
 
     def other_code(self, run: Run) -> list[str]:
         """Those that both have come first. A file that did not exist before the run was written by it."""
@@ -48,7 +49,7 @@ class Identity:
     def other_inputs(self, run: Run, settings: Settings) -> list[str]:
         """A run of version 0.4 has fewer inputs, and is compared by those that it has and by its settings."""
         if run.code is not None:
-            return differing(run.inputs, self.inputs)
+            return differing_inputs(run.inputs, self.inputs)
         stored, now = dict(run.inputs), dict(self.inputs)
         for inputs in (stored, now):  # their fingerprints are made in another way now
             inputs["rewards"] = len(inputs.get("rewards", ()))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from georeason.runs.folders import Run, differing
+from georeason.runs.folders import Run, differing_inputs
 
 
 def alike(a: Run, b: Run, *free: str) -> bool:
@@ -11,7 +11,7 @@ def alike(a: Run, b: Run, *free: str) -> bool:
 
 def unlike(a: Run, b: Run, *free: str) -> list[str]:
     """The inputs in which two runs differ, but for these, and `code` if that does."""
-    inputs = differing(compared_inputs(a), compared_inputs(b))
+    inputs = differing_inputs(compared_inputs(a), compared_inputs(b))
     return [name for name in inputs if name not in free] + other_code(a.code, b.code)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -111,6 +112,16 @@ class Run:
 def differing(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
     """The names whose values differ, or that one of the two lacks."""
     return sorted(name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
+
+
+def differing_inputs(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
+    """A run from before a setting existed has that setting's default."""
+    return differing(_defaults() | {**ours}, _defaults() | {**theirs})
+
+
+@cache
+def _defaults() -> dict[str, Any]:
+    return Settings.model_construct().model_dump(mode="json")
 
 
 def model_run(folder: Run | Path | str) -> Run:

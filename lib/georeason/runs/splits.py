@@ -7,7 +7,8 @@ from typing import Any, Generic, Self
 
 from georeason.data.examples import E, Example, check_images, fingerprint, rendered, rendering_of
 from georeason.data.stretch import Rendering
-from georeason.settings.configs import Machine, Settings
+from georeason.settings.combined import Settings
+from georeason.settings.configs import Machine
 from georeason.settings.loading import exported_inputs
 from georeason.support.errors import InputError
 from georeason.support.files import digest, file_digest

@@ -13,7 +13,8 @@ from georeason.runs.claims import Identity, claim, in_use
 from georeason.runs.folders import FINISHED, Run
 from georeason.runs.opened import noting_opened_files
 from georeason.runs.reach import Reached, reach
-from georeason.settings.configs import Config, Machine, Settings
+from georeason.settings.combined import Settings
+from georeason.settings.configs import Config, Machine
 from georeason.support import distributed
 from georeason.support.files import explaining_a_full_disk, held
 

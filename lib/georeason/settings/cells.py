@@ -4,7 +4,7 @@ import ast
 from collections.abc import Mapping
 from typing import Any
 
-from georeason.settings.configs import Settings
+from georeason.settings.combined import Settings
 from georeason.settings.loading import load_settings
 from georeason.support.errors import InputError
 

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from georeason.settings.configs import DEMO, RANDOM, Settings
+from georeason.settings.combined import Settings
+from georeason.settings.configs import DEMO, RANDOM
 from georeason.support.errors import InputError, explain
 from georeason.support.files import read_json, read_yaml
 

@@ -10,7 +10,9 @@ from georeason.pipeline.models import continuing
 from georeason.pipeline.training import open_learner, reinforce
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.stages import Stage
-from georeason.settings.configs import AlignmentConfig, Machine, RlConfig
+from georeason.settings.configs import Machine
+from georeason.settings.geosolver import AlignmentConfig
+from georeason.settings.rl import RlConfig
 from georeason.train.method import Method
 
 MOST_STEPS = 100  # of a variant with a token budget, in units of the full method's steps

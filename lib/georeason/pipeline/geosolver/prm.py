@@ -25,7 +25,8 @@ from georeason.pipeline.models import continuing
 from georeason.pipeline.training import fit, schedule_for
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.stages import Stage
-from georeason.settings.configs import Machine, PrmConfig
+from georeason.settings.configs import Machine
+from georeason.settings.geosolver import PrmConfig
 from georeason.support import distributed
 from georeason.support.batching import batches
 from georeason.support.errors import InputError

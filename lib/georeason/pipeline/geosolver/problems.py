@@ -12,7 +12,8 @@ from georeason.geosolver.tasks.released import locate_released, read_released
 from georeason.geosolver.tasks.traces import instruction_for
 from georeason.pipeline import sources
 from georeason.runs.splits import Splits
-from georeason.settings.configs import ProblemsConfig, Settings
+from georeason.settings.combined import Settings
+from georeason.settings.geosolver import ProblemsConfig
 from georeason.support.errors import InputError
 
 

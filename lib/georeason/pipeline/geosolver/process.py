@@ -17,7 +17,8 @@ from georeason.pipeline.geosolver.sft import Experiment, open_solver, run_solver
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.shards import in_shards, shards
 from georeason.runs.stages import Stage
-from georeason.settings.configs import Machine, ProcessConfig
+from georeason.settings.configs import Machine
+from georeason.settings.geosolver import ProcessConfig
 
 SOURCES = ("trees", "injection")
 SHARD = 128  # images

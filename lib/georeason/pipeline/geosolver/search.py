@@ -23,7 +23,8 @@ from georeason.runs.content import check_same_base
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.shards import in_shards, shards
 from georeason.runs.stages import Stage
-from georeason.settings.configs import Config, Machine, SearchConfig
+from georeason.settings.configs import Config, Machine
+from georeason.settings.geosolver import SearchConfig
 from georeason.support.files import digest, read_json
 
 SHARD = 64  # problems

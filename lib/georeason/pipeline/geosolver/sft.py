@@ -15,7 +15,9 @@ from georeason.pipeline.sources import is_nwpu
 from georeason.pipeline.training import fine_tune, open_learner, save_adapter
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.stages import Stage
-from georeason.settings.configs import Machine, Settings, SftConfig, SolverSftConfig
+from georeason.settings.combined import Settings
+from georeason.settings.configs import Machine, SftConfig
+from georeason.settings.geosolver import SolverSftConfig
 from georeason.support.errors import InputError
 from georeason.support.files import write_json
 from georeason.train.adapters import load_adapter

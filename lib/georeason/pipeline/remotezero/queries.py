@@ -14,7 +14,8 @@ from georeason.demo.intents import generate_intents, intent_labels
 from georeason.demo.nwpu import MASKS, name_objects
 from georeason.pipeline import sources
 from georeason.runs.splits import Data
-from georeason.settings.configs import QueriesConfig, Settings
+from georeason.settings.combined import Settings
+from georeason.settings.configs import QueriesConfig
 from georeason.support.errors import InputError
 from georeason.support.files import file_digest
 

@@ -15,7 +15,10 @@ from georeason.remotezero.rounds import PROBES, is_tight, probe, round_method, t
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.splits import Data
 from georeason.runs.stages import Stage
-from georeason.settings.configs import Config, Machine, RlConfig, RoundConfig, Settings
+from georeason.settings.combined import Settings
+from georeason.settings.configs import Config, Machine
+from georeason.settings.remotezero import RoundConfig
+from georeason.settings.rl import RlConfig
 from georeason.support.errors import InputError
 from georeason.support.files import digest, write_json
 from georeason.train.adapters import load_adapter

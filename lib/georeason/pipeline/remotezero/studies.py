@@ -21,7 +21,9 @@ from georeason.runs.content import model_content
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.splits import Data
 from georeason.runs.stages import Stage
-from georeason.settings.configs import Machine, PerturbationConfig, SegmenterConfig, Settings
+from georeason.settings.combined import Settings
+from georeason.settings.configs import Machine
+from georeason.settings.remotezero import PerturbationConfig, SegmenterConfig
 from georeason.support.batching import grouped
 from georeason.support.files import digest, file_digest, write_json
 from georeason.support.progress import track
