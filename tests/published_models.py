@@ -7,6 +7,7 @@ import json
 import shutil
 import string
 from functools import cache
+from importlib import resources
 
 import torch
 import transformers as hf
@@ -46,6 +47,9 @@ def write_model(folder, described, config=None):
     torch.manual_seed(0)
     config = config or hf.AutoConfig.for_model(**json.loads(json.dumps(described)))
     model = hf.AutoModelForImageTextToText.from_config(config, dtype=torch.float32)
+    for name, weight in model.named_parameters():
+        if "mm_input_projection" in name:  # Gemma's starts as zeros
+            torch.nn.init.normal_(weight, std=0.2)
     model.save_pretrained(folder / "weights")
     (folder / "weights" / "model.safetensors").rename(folder / "model.safetensors")
     shutil.rmtree(folder / "weights")
@@ -183,7 +187,60 @@ def llava_onevision(folder):
     write_model(folder, described | {"image_token_index": 151646, "video_token_index": 151647})
 
 
-BUILDERS = [qwen2_vl, qwen2_5_vl, qwen3_vl, glm4v, internvl2_5, internvl3_5, llava, llava_onevision]
+def trls_template(name):
+    """TRL ships copies of the makers' own."""
+    return (resources.files("trl") / "chat_templates" / f"{name}.jinja").read_text()
+
+
+def qwen3_5(folder):
+    """The template is the published one of the small sizes. Qwen3-VL's tokenizer and processor stand in.
+
+    The config is written here, with the published pattern of layers, and a quarter of each head rotating.
+    """
+    copy(folder, "qwen-bpe", "qwen3-vl-4b")
+    bpe_tokenizer(added_tokens("qwen3-vl-4b")).backend_tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "chat_template.json").unlink(missing_ok=True)
+    (folder / "chat_template.jinja").write_text(trls_template("qwen3_5_nothink"))
+    rope = {"mrope_interleaved": True, "mrope_section": [2, 1, 1], "partial_rotary_factor": 0.25, "rope_theta": 1e7}
+    text = TEXT | {"num_hidden_layers": 4, "full_attention_interval": 4, "head_dim": 32, "vocab_size": 151936}
+    text |= {
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    }
+    text |= {"rope_parameters": rope | {"rope_type": "default"}, "eos_token_id": 151643, "tie_word_embeddings": True}
+    described = {name: value for name, value in read("qwen3-vl-4b/config.json").items() if name.endswith("token_id")}
+    described |= {"model_type": "qwen3_5", "tie_word_embeddings": True, "text_config": text}
+    write_model(folder, described | {"vision_config": QWEN_TOWER | {"deepstack_visual_indexes": []}})
+
+
+def gemma3(folder):
+    """The template is the published one. Its other files are gated, so Gemma's tokenizer class gets letters.
+
+    As published, runs of line breaks are single tokens, and the config names few fields.
+    """
+    breaks = [("\n", "\n"), ("\n\n", "\n"), ("\n\n", "\n\n")]
+    letters = ["▁", "\n", *map("".join, breaks), *string.ascii_letters, *string.digits, *string.punctuation]
+    vocabulary = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *(f"<0x{byte:02X}>" for byte in range(256)), *letters]
+    roles = {"boi_token": "<start_of_image>", "eoi_token": "<end_of_image>", "image_token": "<image_soft_token>"}
+    tokenizer = hf.GemmaTokenizer(
+        {token: at for at, token in enumerate(vocabulary)}, breaks, add_bos_token=True, extra_special_tokens=roles
+    )
+    tokenizer.add_special_tokens({"extra_special_tokens": ["<start_of_turn>", "<end_of_turn>"]})
+    images = hf.Gemma3ImageProcessor(size={"height": 56, "width": 56})
+    hf.Gemma3Processor(images, tokenizer, trls_template("gemma3"), 4).save_pretrained(folder)
+    text = TEXT | {"model_type": "gemma3_text", "num_hidden_layers": 6, "vocab_size": len(tokenizer) + 63}
+    text |= {"rope_scaling": {"factor": 8.0, "rope_type": "linear"}, "sliding_window": 64, "head_dim": 32}
+    described = {f"{role}_index": tokenizer.convert_tokens_to_ids(token) for role, token in roles.items()}
+    described |= {"model_type": "gemma3", "mm_tokens_per_image": 4, "text_config": text}
+    described["eos_token_id"] = tokenizer.convert_tokens_to_ids(["<eos>", "<end_of_turn>"])
+    write_model(
+        folder, described | {"vision_config": VIT | {"model_type": "siglip_vision_model", "vision_use_head": False}}
+    )
+
+
+BUILDERS = [qwen2_vl, qwen2_5_vl, qwen3_vl, qwen3_5, gemma3, glm4v, internvl2_5, internvl3_5, llava, llava_onevision]
 
 
 def train_on_probes(backbone):

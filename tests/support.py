@@ -60,8 +60,8 @@ def plain_inputs(backbone, image, node):
     ids = torch.tensor([[*tree.prefix, *tree.view.tokens.tolist(), *Branch(tree.root, node).tokens]])
     inputs = {**backbone.process([image], [backbone.processor.image_token]), "input_ids": ids}
     inputs["attention_mask"] = torch.ones_like(ids)
-    if "mm_token_type_ids" in inputs:
-        inputs["mm_token_type_ids"] = (ids == backbone.model.config.image_token_id).int()
+    for name in inputs.keys() & {"mm_token_type_ids", "token_type_ids"}:
+        inputs[name] = (ids == backbone.model.config.image_token_id).int()
     return inputs
 
 

@@ -28,6 +28,8 @@ MAKERS_PROMPTS = {
     "qwen2_vl": f"<|im_start|>system\n{HELPFUL}\n{QWEN}",
     "qwen2_5_vl": f"<|im_start|>system\n{HELPFUL}\n{QWEN}",
     "qwen3_vl": QWEN,
+    "qwen3_5": QWEN + "<think>\n",
+    "gemma3": "<bos><start_of_turn>user\n<start_of_image>Why?<end_of_turn>\n<start_of_turn>model\n",
     "glm4v": "[gMASK]<sop><|user|>\n<|begin_of_image|><|image|><|end_of_image|>Why?<|assistant|>\n",
     "internvl2_5": INTERNVL,
     "internvl3_5": INTERNVL,
@@ -48,9 +50,13 @@ def test_it_is_asked_as_its_makers_ask_it(published, tmp_path):
     assert backbone.prompt("", "Why?") == MAKERS_PROMPTS[name]
     policy, [example] = Policy(backbone, 8), noise_examples(tmp_path, 1)
     [node] = policy.ask([example])
-    text = backbone.processor.apply_chat_template(policy.conversation(example.query), add_generation_prompt=True)
-    expected = backbone.processor(text=[text], images=[open_image(example.image)])["input_ids"][0]
-    assert [*node.tree.prefix, *node.tree.view.tokens.tolist(), *Branch(node.tree.root, node).tokens] == list(expected)
+    [twice] = policy.ask([example.model_copy(update={"earlier_images": (example.image,)})])
+    for count, end in [(1, node), (2, twice)][: 1 if name == "llava_onevision" else 2]:  # it would drop their tiles
+        messages, options = policy.conversation(example.query, count), backbone.template_options
+        text = backbone.processor.apply_chat_template(messages, add_generation_prompt=True, **options)
+        images, first = [[open_image(example.image)] * count], {"add_special_tokens": name != "gemma3"}
+        expected = backbone.processor(text=[text], images=images, **first)["input_ids"][0]
+        assert [*end.tree.prefix, *end.tree.view.tokens.tolist(), *Branch(end.tree.root, end).tokens] == list(expected)
 
 
 def test_a_taught_answer_ends_the_turn_and_earns_the_full_reward(published, tmp_path):

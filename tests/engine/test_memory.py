@@ -4,6 +4,7 @@ from support import noise_examples, plain_logprobs, randomise_adapter, tiny_back
 
 from georeason.data.images import open_image
 from georeason.engine import KVCache, Sampling, grow, hidden_states, regrow
+from georeason.engine.pack import pack
 from georeason.engine.policy import Policy
 from georeason.train.adapters import new_adapter
 
@@ -15,7 +16,8 @@ def test_forks_from_a_memory_are_the_plain_models(backbone, tmp_path):
     chains = grow(backbone, starts * 2, sampling, range(4), memory)
     before, stems = memory.passed, [chain.before(min(3, len(chain.nodes) - 1)) for chain in chains[1:]]
     forks = regrow(backbone, stems, sampling, "abc", memory)
-    assert memory.passed - before == sum(fork.sampled - 1 for fork in forks)  # the last token is never fed back
+    again = len(pack([stem.leaf for stem in stems]).tokens) if backbone.recurrent_layers else 0
+    assert memory.passed - before == again + sum(fork.sampled - 1 for fork in forks)  # the last token is never fed back
     assert [fork.tokens for fork in forks] == [fork.tokens for fork in regrow(backbone, stems, sampling, "abc")]
     for fork, example in zip(forks, [examples[1], *examples], strict=True):
         with torch.no_grad():

@@ -74,6 +74,8 @@ CHANGES = {
     "seed": (1, TRAINED - {"process", "prm"}),
     **dict.fromkeys(("lora_rank", "lora_alpha", "weight_decay"), (3, TRAINED)),
     "optimizer": ("muon", TRAINED),
+    "trains": ("tower", TRAINED),
+    "load_in_4bit": (True, MODEL),
     **dict.fromkeys(("sft_epochs", "sft_batch", "sft_validations"), (3, EAR)),
     **dict.fromkeys(("sft_learning_rate", "sft_warmup", "sft_dropout"), (0.5, EAR | SOLVER)),
     "sft_all": (True, EAR),

@@ -1,8 +1,8 @@
 """What the engine asks of a vision-language model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,8 @@ from georeason.data.boxes import Box
 # A run stores this, and is always asked as it was trained. Version 1 is the bare chat template. Version 2 adds the
 # makers' system message and `tag_spellings`, and spaces LLaVA's prompts as its makers do.
 PROMPT_VERSION = 2
+NO_FEATURES = torch.empty(0, 0, 0)
+PROJECTORS = ("merger", "projector", "connector")  # how the families name the tower's last part
 _QUERY = "\0"  # marks the query's place while the chat template renders
 
 
@@ -31,6 +33,20 @@ class View:
     features: Tensor  # [layers, placeholders, width]: the input embeddings, then any added at later layers
     size: tuple[int, int]  # of the original image
     resized: tuple[int, int]
+    # While the tower trains, its inputs for each image take the place of `features`, which would go stale.
+    pixels: tuple[Any, ...] = ()
+
+    def after(self, earlier: "View", between: Sequence[int]) -> "View":
+        """Another image, some text, and then this one, as one view. Boxes are still in this one."""
+        text = earlier.positions.max() + 1 + torch.arange(len(between)).expand(len(self.positions), -1)
+        first = earlier.positions.max() + 1 + len(between)
+        return replace(
+            self,
+            tokens=torch.cat([earlier.tokens, torch.tensor(between, dtype=torch.long), self.tokens]),
+            positions=torch.cat([earlier.positions, text, first + self.positions], dim=1),
+            features=torch.cat([earlier.features, self.features], dim=1),
+            pixels=earlier.pixels + self.pixels,
+        )
 
 
 class Backbone(ABC):
@@ -41,6 +57,9 @@ class Backbone(ABC):
     # Asks for a box in the way that the family was taught. Empty if it has learnt no frame.
     pointing_request = "Please provide the bounding box coordinate of the region this sentence describes: {}."
     system_message = ""  # the makers' own, where their code adds one that the chat template does not
+    template_options: Mapping[str, Any] = {}
+    image_margin = ""  # text that the processor puts on each side of an image
+    causal_images = True  # or else each token of an image sees all of that image
 
     def __init__(
         self,
@@ -71,15 +90,29 @@ class Backbone(ABC):
         return inputs.to(self.device, self.head.weight.dtype)
 
     def see(self, images: Sequence[Image.Image]) -> list[View]:
+        inputs, views = self._prepare(images)
+        return [replace(view, features=found) for view, found in zip(views, self.features(inputs), strict=True)]
+
+    def unseen(self, image: Image.Image) -> View:
+        """A view with `pixels`: the tower has not run."""
+        inputs, [view] = self._prepare([image])
+        return replace(view, pixels=(inputs,))
+
+    def features(self, inputs: Any) -> list[Tensor]:
+        """Each image's, as a `View` holds them."""
+        return [found.reshape(-1, *found.shape[-2:]) for found in self.encode(inputs)]
+
+    def _prepare(self, images: Sequence[Image.Image]) -> tuple[Any, list[View]]:
         inputs = self.process(images, [self.processor.image_token] * len(images))
         rows = zip(inputs["input_ids"].cpu(), inputs["attention_mask"].cpu(), strict=True)
-        return self.views(inputs, [ids[mask.bool()] for ids, mask in rows], [image.size for image in images])
+        return inputs, self.views(inputs, [ids[mask.bool()] for ids, mask in rows], [image.size for image in images])
 
     def views(self, inputs: Any, tokens: list[Tensor], sizes: list[tuple[int, int]]) -> list[View]:
+        """Still without features."""
         height, width = inputs["pixel_values"].shape[-2:]
         return [
-            View(ids, torch.arange(len(ids))[None], features[None], size, (width, height))
-            for ids, features, size in zip(tokens, self.encode(inputs), sizes, strict=True)
+            View(ids, torch.arange(len(ids))[None], NO_FEATURES, size, (width, height))
+            for ids, size in zip(tokens, sizes, strict=True)
         ]
 
     def canvas(self, size: tuple[int, int]) -> Box:
@@ -104,16 +137,17 @@ class Backbone(ABC):
             **kwargs,
         ).last_hidden_state[0]
 
-    def conversation(self, instruction: str, query: str) -> list[dict[str, Any]]:
+    def conversation(self, instruction: str, query: str, images: int = 1) -> list[dict[str, Any]]:
         """The instruction comes before the image, so that all images of a batch share it."""
         before, after = ({"type": "text", "text": self._respell(text)} for text in (instruction, query))
         parts = [before] if instruction or self.prompt_version == 1 else []  # LLaVA's templates pad even an empty one
-        user = {"role": "user", "content": [*parts, {"type": "image"}, after]}
+        user = {"role": "user", "content": [*parts, *({"type": "image"} for _ in range(images)), after]}
         system = {"role": "system", "content": [{"type": "text", "text": self.system_message}]}
         return [system, user] if self.system_message and self.prompt_version > 1 else [user]
 
-    def prompt(self, instruction: str, query: str) -> str:
-        text = self.processor.apply_chat_template(self.conversation(instruction, query), add_generation_prompt=True)
+    def prompt(self, instruction: str, query: str, images: int = 1) -> str:
+        messages = self.conversation(instruction, query, images)
+        text = self.processor.apply_chat_template(messages, add_generation_prompt=True, **self.template_options)
         # LLaVA-1.5's template leaves the first token to its tokenizer, and so the space that follows it.
         first = "".join(self.tokenizer.convert_ids_to_tokens(self.tokenizer.encode("")))
         space = " " if self._adds_leading_space and self.prompt_version > 1 else ""
@@ -123,7 +157,14 @@ class Backbone(ABC):
         """The chat prompt's tokens before the image, and its text between image and query and after the query."""
         before, _, rest = self.prompt(instruction, _QUERY).rpartition(self.processor.image_token)
         between, after = rest.split(_QUERY)
-        return self.tokenizer.encode(before, add_special_tokens=False), between, after
+        margin = self.image_margin
+        return self.tokenizer.encode(before + margin, add_special_tokens=False), margin + between, after
+
+    @cached_property
+    def between_images(self) -> list[int]:
+        """The chat prompt's tokens from one image to the next."""
+        image, margin = self.processor.image_token, self.image_margin
+        return self._tokens(image + margin + self.prompt("", "", images=2).split(image)[1] + margin + image)[1:-1]
 
     def encode_around(self, before: str, text: str, after: str) -> list[int]:
         """Tokens of a user's text inside our own. They are encoded as one, since words merge across the seams."""
@@ -200,6 +241,21 @@ class Backbone(ABC):
         ids = [added[token] for token in self.media_tokens if token in added]
         return torch.tensor([token for token in ids if token < self.head.out_features], device=self.device)
 
+    @cached_property
+    def windows(self) -> dict[int, int]:
+        """For each layer whose attention slides: how many tokens it sees, the asking one included."""
+        return {}
+
+    @property
+    def recurrent_layers(self) -> list[nn.Module]:
+        """The layers of linear attention."""
+        return []
+
+    @property
+    def plain_attention(self) -> bool:
+        """Whether every layer attends to all earlier tokens and to no others."""
+        return self.causal_images and not self.windows and not self.recurrent_layers
+
     @property
     def device(self) -> torch.device:
         return self.head.weight.device
@@ -215,10 +271,28 @@ class Backbone(ABC):
         kinds = {name.rpartition(".")[2] for name, module in decoder.named_modules() if isinstance(module, nn.Linear)}
         return rf"{prefix}\..*\.({'|'.join(sorted(kinds))})"
 
+    def tower_linears(self) -> list[str]:
+        """The names of the linear layers between pixels and language model, the projector's among them."""
+        language = {self.head, *self.model.get_decoder().modules()}
+        return [
+            name for name, layer in self.model.named_modules() if type(layer) is nn.Linear and layer not in language
+        ]
+
+    @property
+    def tower_varies(self) -> bool:
+        """Whether its weights train or have an adapter, so that an image's features are not always the same."""
+        return any(weight.requires_grad or "lora_" in name for name, weight in self._tower().items())
+
     def save(self, folder: Path) -> None:
         self.model.save_pretrained(folder)
         self.processor.save_pretrained(folder)
 
     def tower_weights(self) -> list[Tensor]:
-        language = set(self.model.get_decoder().parameters())
-        return [weight for weight in self.model.model.parameters() if weight not in language]
+        return list(self._tower().values())
+
+    def _tower(self) -> dict[str, Tensor]:
+        model, decoder = self.model.model, self.model.get_decoder()
+        weights = dict(model.named_parameters(recurse=False))
+        for name, part in model.named_children():
+            weights |= {} if part is decoder else dict(part.named_parameters(name))
+        return weights

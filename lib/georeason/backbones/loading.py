@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import fields
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -11,9 +12,10 @@ from transformers.utils import find_adapter_config_file
 from georeason.backbones import internvl_chat
 from georeason.backbones.base import PROMPT_VERSION, Backbone
 from georeason.backbones.frames import Frame
+from georeason.backbones.gemma import Gemma3
 from georeason.backbones.internvl import InternVL
 from georeason.backbones.llava import Llava, LlavaOneVision
-from georeason.backbones.mrope import Glm4V, Qwen2VL, Qwen3VL, Qwen25VL
+from georeason.backbones.mrope import Glm4V, Qwen2VL, Qwen3VL, Qwen25VL, Qwen35
 from georeason.backbones.smolvlm import SmolVLM
 from georeason.support import distributed
 from georeason.support.devices import default_device
@@ -23,6 +25,8 @@ FAMILIES: dict[str, type[Backbone]] = {
     "qwen2_vl": Qwen2VL,
     "qwen2_5_vl": Qwen25VL,
     "qwen3_vl": Qwen3VL,
+    "qwen3_5": Qwen35,
+    "gemma3": Gemma3,
     "internvl": InternVL,
     "llava": Llava,
     "llava_onevision": LlavaOneVision,
@@ -43,6 +47,7 @@ def load_backbone(
     frame: Frame | None = None,
     revision: str | None = None,
     prompt_version: int = PROMPT_VERSION,
+    load_in_4bit: bool = False,
 ) -> Backbone:
     """In bf16 on a GPU, and in fp32 on a CPU. `revision` is a Hub model's commit."""
     distributed.place()  # "cuda" is then this process's GPU
@@ -50,6 +55,7 @@ def load_backbone(
     dtype = torch.float32 if device == "cpu" else torch.bfloat16
     # Left to itself, transformers would fetch kernels from the Hub on a GPU, for the layers that we compile.
     options = {"dtype": dtype, "device_map": device, "use_kernels": False, "output_loading_info": True}
+    options |= {"quantization_config": four_bits(dtype)} if load_in_4bit else {}
     try:
         described = hf.PreTrainedConfig.get_config_dict(checkpoint, revision=revision)[0]
         _refuse_adapter(checkpoint, revision, has_model=bool(described))
@@ -76,7 +82,22 @@ def load_backbone(
         )
     if not processor.chat_template:
         raise InputError(f"{checkpoint} has no chat template. Copy chat_template.jinja from its instruct model.")
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):  # bitsandbytes would repack it, and then give no gradients
+            layer.support_avx512bf16_for_cpu = False
     return wrap(model, processor, image_tokens, frame, prompt_version)
+
+
+def four_bits(dtype: torch.dtype) -> Any:
+    """QLoRA's NF4, for the layers of the language model. The tower, the embeddings and the head stay as they are."""
+    if not find_spec("bitsandbytes"):
+        raise InputError("load_in_4bit needs bitsandbytes. Run: pip install bitsandbytes")
+    return hf.BitsAndBytesConfig(
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_compute_dtype=dtype,
+        llm_int8_skip_modules=[r"(?!model\.language_model\.layers\.).*"],
+    )
 
 
 def model_config(described: dict[str, Any]) -> Any:

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.models.qwen3_vl.modeling_qwen3_vl import BaseModelOutputWithDeepstackFeatures
 
-from georeason.backbones.base import Backbone, View
+from georeason.backbones.base import NO_FEATURES, Backbone, View
 from georeason.backbones.frames import Frame
 
 
@@ -36,12 +37,12 @@ class Qwen2VL(Backbone):
     def views(self, inputs: Any, tokens: list[Tensor], sizes: list[tuple[int, int]]) -> list[View]:
         grids, patch = inputs["image_grid_thw"].cpu(), self.processor.image_processor.patch_size
         views = []
-        for ids, grid, features, size in zip(tokens, grids, self.encode(inputs), sizes, strict=True):
+        for ids, grid, size in zip(tokens, grids, sizes, strict=True):
             positions, _ = self.model.model.get_rope_index(
                 ids[None], mm_token_type_ids=torch.ones_like(ids)[None], image_grid_thw=grid[None]
             )
             resized = int(grid[2]) * patch, int(grid[1]) * patch
-            views.append(View(ids, positions[:, 0], features, size, resized))
+            views.append(View(ids, positions[:, 0], NO_FEATURES, size, resized))
         return views
 
 
@@ -66,6 +67,17 @@ class Qwen3VL(Qwen25VL):
     def encoder_output(self, features: Sequence[Tensor]) -> Any:
         embeddings, *deepstack = zip(*features, strict=True)
         return BaseModelOutputWithDeepstackFeatures(pooler_output=embeddings, deepstack_features=deepstack)
+
+
+class Qwen35(Qwen25VL):
+    """Three layers in four have linear attention."""
+
+    native_frame = Frame(extent=1000)
+    template_options = MappingProxyType({"enable_thinking": True})  # the small ones would close the reasoning at once
+
+    @property
+    def recurrent_layers(self) -> list[nn.Module]:
+        return [layer.linear_attn for layer in self.model.get_decoder().layers if hasattr(layer, "linear_attn")]
 
 
 class Glm4V(Qwen2VL):

@@ -30,6 +30,7 @@ _GLM_TOKENS = {
     for kind in ("image", "video")
     for part, place in (("", ""), ("_start", "begin_of_"), ("_end", "end_of_"))
 }
+_GEMMA_ROLES = {"boi_token": "<start_of_image>", "image_token": "<image_soft_token>", "eoi_token": "<end_of_image>"}
 _GLM_MARKERS = ["<|begin_of_box|>", "<|end_of_box|>"]
 _TOWER = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
 _TILE = {"image_size": 32, "patch_size": 16}
@@ -45,6 +46,12 @@ _TEXT = {
 def piece_tokenizer(family: str, pieces: Sequence[str]) -> Any:
     """Spells text in the fewest `pieces`, and anything else in bytes."""
     kind, sentencepiece = FAMILIES[family], family == "llava"
+    if family == "qwen3_5":  # transformers reads its files as byte-level BPE, whatever they hold
+        letters = {letter: at for at, letter in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+        tokenizer = hf.Qwen3_5Tokenizer(letters, [], eos_token="<|im_end|>")
+        tokenizer.add_special_tokens({"extra_special_tokens": ["<|im_start|>", *kind.media_tokens]})
+        tokenizer.add_tokens(list(pieces))
+        return tokenizer
     pieces = [*pieces, kind.system_message] if kind.system_message else pieces
     if sentencepiece:
         pieces = ["<s>", *(piece.replace(" ", "▁") for piece in (" ", *pieces))]
@@ -58,14 +65,15 @@ def piece_tokenizer(family: str, pieces: Sequence[str]) -> Any:
         )
         decoding = [decoders.Replace("▁", " "), *decoding, decoders.Strip(" ", left=1)]
     backend.decoder = decoders.Sequence(decoding)
+    roles = {"internvl": TOKEN_ROLES, "gemma3": _GEMMA_ROLES}.get(family, {})
     if family == "internvl":  # first, so that `<video>` is last
         backend.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<ref>", "</ref>"])
     tokenizer = hf.PreTrainedTokenizerFast(
         tokenizer_object=backend,
         eos_token="<|im_end|>",
         pad_token="<|endoftext|>",
-        extra_special_tokens=["<|im_start|>", *kind.media_tokens],
-        model_specific_special_tokens=TOKEN_ROLES if family == "internvl" else {},
+        extra_special_tokens=["<|im_start|>", *kind.media_tokens, *(["<end_of_turn>"] if family == "gemma3" else [])],
+        model_specific_special_tokens=roles,
         **({"bos_token": "<s>"} if sentencepiece else {}),
     )
     if family == "glm4v":
@@ -85,9 +93,12 @@ def random_model(
     text = _TEXT | {"vocab_size": rows} | ends | (text or {})
     text["head_dim"] = text["hidden_size"] // text["num_attention_heads"]
     builders = {"idefics3": _smolvlm, "internvl": _internvl, "llava": _llava, "llava_onevision": _llava}
-    config, processor = builders.get(family, _mrope)(family, tokenizer, text, vision or {})
+    config, processor = (builders | {"gemma3": _gemma}).get(family, _mrope)(family, tokenizer, text, vision or {})
     torch.manual_seed(0)
-    return hf.AutoModelForImageTextToText.from_config(config), processor
+    model = hf.AutoModelForImageTextToText.from_config(config)
+    if family == "gemma3":  # its projector starts as zeros, and so blind
+        torch.nn.init.normal_(model.model.multi_modal_projector.mm_input_projection_weight, std=0.2)
+    return model, processor
 
 
 def _mrope(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> tuple[Any, Any]:
@@ -104,6 +115,7 @@ def _mrope(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, 
             hf.Qwen3VLVideoProcessor,
             {"num_position_embeddings": 64, "deepstack_visual_indexes": [0]},
         ),
+        "qwen3_5": (hf.Qwen3VLProcessor, hf.Qwen3VLVideoProcessor, {"num_position_embeddings": 64}),
         "glm4v": (hf.Glm4vProcessor, hf.Glm4vVideoProcessor, {}),
     }
     processor_class, video_class, tower_fields = kinds[family]
@@ -111,6 +123,12 @@ def _mrope(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, 
     tokens, image_class = (_GLM_TOKENS, hf.Glm4vImageProcessor) if glm else (_QWEN_TOKENS, hf.Qwen2VLImageProcessor)
     pairs = text["head_dim"] // (4 if glm else 2)  # GLM rotates half of each head
     rope = {"rope_type": "default", "mrope_section": [pairs - 2 * (pairs // 3), pairs // 3, pairs // 3]}
+    if family == "qwen3_5":
+        heads, layers = text["num_attention_heads"], text["num_hidden_layers"]
+        linear = {"linear_num_key_heads": heads // 2, "linear_num_value_heads": heads}
+        linear |= dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), text["head_dim"])
+        text = linear | {"full_attention_interval": min(4, layers)} | text
+        rope["partial_rotary_factor"] = 1.0
     if glm:
         language = text | {"rope_scaling": rope, "rope_theta": 1e4, "partial_rotary_factor": 0.5}
     else:
@@ -141,6 +159,24 @@ def _smolvlm(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str
     return config, hf.Idefics3Processor(hf.Idefics3ImageProcessor(), tokenizer, chat_template=template)
 
 
+def _gemma(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> tuple[Any, Any]:
+    # A window that is shorter than an image, so that it binds everywhere.
+    sliding = {"sliding_window": 12, "sliding_window_pattern": min(6, text["num_hidden_layers"])}
+    tower = _TOWER | {"image_size": 64, "patch_size": 16, "vision_use_head": False} | vision
+    ids = {f"{role}_index": tokenizer.convert_tokens_to_ids(token) for role, token in _GEMMA_ROLES.items()}
+    config = hf.Gemma3Config(
+        text_config=sliding | {"query_pre_attn_scalar": text["head_dim"], "tie_word_embeddings": False} | text,
+        vision_config=tower,
+        mm_tokens_per_image=min(256, (tower["image_size"] // tower["patch_size"]) ** 2),
+        tie_word_embeddings=False,
+        initializer_range=text.get("initializer_range", 0.02),
+        **ids,
+    )
+    images = hf.Gemma3ImageProcessor(size=dict.fromkeys(("height", "width"), tower["image_size"]))
+    template = _CHAT.replace("IMAGE", "<start_of_image>").replace("<|im_end|>", "<end_of_turn>")
+    return config, hf.Gemma3Processor(images, tokenizer, template, config.mm_tokens_per_image)
+
+
 def _internvl(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> tuple[Any, Any]:
     config = hf.InternVLConfig(
         text_config=text | {"model_type": "qwen2"},
@@ -156,7 +192,7 @@ def _internvl(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[st
 
 def _llava(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, Any]) -> tuple[Any, Any]:
     # LLaVA's own templates move the image in front of all text.
-    first = "{% else %}{% if message.role == 'user' %}<image>{% endif %}"
+    first = "{% else %}{% for part in message.content if part.type == 'image' %}<image>{% endfor %}"
     template = _CHAT.replace("IMAGE", "").replace("{% else %}", first, 1)
     shared = {"image_token_index": tokenizer.convert_tokens_to_ids("<image>"), "tie_word_embeddings": False}
     if family == "llava":

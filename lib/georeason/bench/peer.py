@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import Dataset, Image
+from datasets import Dataset, Image, List
 from peft import PeftModel
 from trl import GRPOConfig, GRPOTrainer
 
@@ -18,10 +18,11 @@ from georeason.train.loop import Schedule
 def trl_dataset(policy: Policy, examples: Sequence[Example], entities: Sequence[Any]) -> Dataset:
     """Our prompt in TRL's format. `entities` are each example's, in the model's frame."""
     rows = [
-        {"prompt": policy.conversation(example.query), "image": str(example.image), "entities": truth}
+        {"prompt": policy.conversation(example.query, len(example.all_images)), "entities": truth}
+        | {"images": list(map(str, example.all_images))}
         for example, truth in zip(examples, entities, strict=True)
     ]
-    return Dataset.from_list(rows).cast_column("image", Image())
+    return Dataset.from_list(rows).cast_column("images", List(Image()))
 
 
 def trl_trainer(

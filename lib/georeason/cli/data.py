@@ -29,7 +29,9 @@ def export(args: argparse.Namespace) -> None:
     else:
         examples = read_examples(args.source)
         names = {INDEX, *(f"{example.split}.jsonl" for example in examples)}
-        refuse_overwrite([args.out / name for name in names], [args.source, *(e.image for e in examples)])
+        refuse_overwrite(
+            [args.out / name for name in names], [args.source, *(image for e in examples for image in e.all_images)]
+        )
         if any(args.out.glob("*")) and not args.force:
             raise InputError(f"{args.out} is not empty. Choose another --out, or add --force to write into it.")
         shown = rendered(examples, rendering_of(examples), args.out / "images")

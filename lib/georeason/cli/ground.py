@@ -34,11 +34,12 @@ def ask(args: argparse.Namespace) -> None:
     from georeason.data.images import image_size
 
     model = named_model(args)
-    image_size(args.image)  # refuses a bad image
+    for image in args.images:
+        image_size(image)  # refuses a bad one
     with redirect_stdout(sys.stderr):  # of progress
         from georeason.grounding.grounder import Grounder
 
-        result = Grounder(model, **_options(args)).ask(args.image, args.question, args.task)
+        result = Grounder(model, **_options(args)).ask(args.images, args.question, args.task)
     print(result.model_dump_json() if args.json else result)
 
 
@@ -55,7 +56,9 @@ def calibrate(args: argparse.Namespace) -> None:
     present = [bool(example.entities) for example in examples]
     if len(set(present)) < 2:
         raise InputError(f"{args.examples} needs val examples both with and without a target. See docs/imagery.md.")
-    asked = [Question(id=e.id, image=e.image, query=e.query, rendering=e.rendering) for e in examples]
+    asked = [
+        Question(**e.model_dump(include={"id", "image", "earlier_images", "query", "rendering"})) for e in examples
+    ]
     run, options = model_run(args.model), Options.checked(_options(args) | {"threshold": 0})
     results = list(Job(Model(run), options, asked, sources=[args.examples]).results())
     print(*calibration.calibrate(run, options, results, present), sep="\n")
@@ -76,7 +79,7 @@ def add_commands(commands: Any) -> None:
     add_model_options(asking)
     calibrating.add_argument("--model", type=Path, required=True, metavar="RUN", help="a run, or an export")
     in_words = commands.add_parser("ask", help="ask for a count, a caption or another answer about an image")
-    in_words.add_argument("image", type=Path)
+    in_words.add_argument("images", type=Path, nargs="+", metavar="image", help="several are shown in this order")
     in_words.add_argument("question")
     in_words.add_argument("--task", help="one of the six, such as counting; default: from the question's wording")
     in_words.add_argument("--json", action="store_true")

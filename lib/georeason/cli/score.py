@@ -27,7 +27,9 @@ def evaluate(args: argparse.Namespace) -> None:
     model, examples = named_model(args), read_examples(args.examples)
     in_split(args.examples, examples, args.split)
     if args.out:
-        refuse_overwrite([args.out], [args.examples, *model.folders, *image_files(e.image for e in examples)])
+        refuse_overwrite(
+            [args.out], [args.examples, *model.folders, *image_files(i for e in examples for i in e.all_images)]
+        )
         if args.out.is_dir() or args.out.suffix.lower() not in (".jsonl", ".json"):
             raise InputError(f"--out {args.out} must be a .jsonl file, for the predictions.")
         if args.out.resolve().exists() and not args.force:

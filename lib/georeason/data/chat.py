@@ -67,6 +67,7 @@ class _Objects(BaseModel):
     ref: list[str] = []
     bbox: list[Box | tuple[float, float]] = []  # or a point
     bbox_type: Literal["real", "norm1"] = "real"
+    image_id: list[int] = []  # which image each box is in; the first, if it is left out
 
 
 class Chat(BaseModel):
@@ -193,12 +194,13 @@ def _chat_record(example: Example, size: tuple[int, int], system: str, frame: Bo
     written = frame or "pixels"
     entities = remap_entities(example.entities, whole(size), _bounds(written, size))
     answer = solution = write_answer(entities, think, {"pixels": ".10g", "1": ".3f"}.get(written, ".0f"))
-    record: dict[str, Any] = {"images": [str(example.image)], "solution": solution, "box_frame": written}
+    record: dict[str, Any] = {"images": list(map(str, example.all_images)), "solution": solution, "box_frame": written}
     if not frame:
         reasoning, tag, boxes = solution.partition("</think>")
         answer = reasoning + tag + map_written_boxes(boxes, lambda _: BOX)
         record["objects"] = {"ref": [], "bbox": [entity["box"] for entity in entities], "bbox_type": "real"}
-    turns = {"system": system, "user": IMAGE + example.query, "assistant": answer}
+        record["objects"] |= {"image_id": [last] * len(entities)} if (last := len(example.earlier_images)) else {}
+    turns = {"system": system, "user": IMAGE * len(example.all_images) + example.query, "assistant": answer}
     messages = [{"role": role, "content": content} for role, content in turns.items()]
     return {"messages": messages} | record | example.model_dump(include={"id", "split", "relation", "source"})
 
@@ -226,6 +228,7 @@ def read_chats(
         for index, (place, chat) in enumerate(chats(file)):
             if (said := exchange(chat, frame, found, file, place, notes)) and (fields := answer_fields(said, notes)):
                 fields |= {"query": said.query, "image": said.image, "relation": chat.relation, "source": chat.source}
+                fields |= {"earlier_images": [found.find(name, file, place) for name in chat.image_names[:-1]]}
                 split = chat.split or split_of(file)
                 rows.append(fields | {"id": chat.id or f"{file.stem}-{index}", "split": split, "place": place})
     return validated(rows, kind, notes)
@@ -243,6 +246,8 @@ def validated(rows: list[dict[str, Any]], kind: type[E], notes: Notes) -> list[E
         if len(unsplit) < len(rows):
             raise InputError(f"{unsplit[0]['place']} has no split, but others do. Add 'split', or name its file train.")
         sources = [(row["image"], row.get("source")) for row in rows]
+        pairs = ((row, earlier) for row in rows for earlier in row.get("earlier_images", ()))
+        sources += [(image, str(earlier)) for row, earlier in pairs for image in (earlier, row["image"])]  # one place
         placed = split_images((image for image, _ in sources), sources=sources)
         rows = [row | {"split": placed[row["image"]].split, "source": placed[row["image"]].scene} for row in rows]
     examples: dict[str, E] = {}
@@ -276,11 +281,16 @@ def chats(file: Path) -> Iterator[tuple[str, Chat]]:
 def exchange(
     chat: Chat, frame: BoxFrame | None, images: Images, file: Path, place: str, notes: Notes
 ) -> Exchange | None:
-    if not chat.is_single:
-        notes.drop("it is not one question about one image", place)
+    """Its boxes are in the last image. An earlier one of the same size serves, as two dates of one place do."""
+    if len(chat.questions) != 1 or not chat.image_names:
+        notes.drop("it is not one question about some images", place)
         return None
-    image = images.find(chat.image_names[0], file, place)
-    return Exchange.of(chat, frame, image, image_size(image), place)
+    paths = [images.find(name, file, place) for name in chat.image_names]
+    sizes, boxed = list(map(image_size, paths)), chat.objects.image_id or [0] * len(chat.objects.bbox)
+    if any(sizes[number : number + 1] != sizes[-1:] for number in boxed):
+        notes.drop("a box is in an image of another size than its last", place)
+        return None
+    return Exchange.of(chat, frame, paths[-1], sizes[-1], place)
 
 
 def _entity_fields(said: Exchange, notes: Notes) -> dict[str, Any] | None:

@@ -7,10 +7,10 @@ import operator
 import os
 import random
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -31,6 +31,8 @@ FORMAT = 1
 MAX_QUERY = 20_000  # characters
 Task = Literal["multi_entity", "grounding", "detection", "counting", "classification", "vqa", "captioning"]
 POINTING = ("multi_entity", "grounding")  # the tasks whose answer is a subject's box
+MAX_IMAGES = 16  # in one prompt
+EarlierImages = Annotated[tuple[Path, ...], Field(max_length=MAX_IMAGES - 1, exclude_if=operator.not_)]
 POOLED = "all"  # asks for every split together
 
 
@@ -57,6 +59,8 @@ class Example(Record):
     """
 
     image: Path
+    # Shown before `image`, in this order. Boxes are always in `image`.
+    earlier_images: EarlierImages = ()
     task: Task = "multi_entity"
     split: Split
     query: str = Field(pattern=r"\S", max_length=MAX_QUERY)
@@ -72,6 +76,15 @@ class Example(Record):
     def scene(self) -> str:
         """Examples of one scene are not independent: they share a split, and are resampled together."""
         return self.source or str(self.image)
+
+    @property
+    def all_images(self) -> tuple[Path, ...]:
+        return *self.earlier_images, self.image
+
+    def with_images(self, replace: Callable[[Path], Path]) -> Self:
+        *earlier, image = images = tuple(map(replace, self.all_images))
+        changes = {"image": image} | ({"earlier_images": tuple(earlier)} if earlier else {})
+        return self if images == self.all_images else self.model_copy(update=changes)
 
     @property
     def unlabelled(self) -> bool:
@@ -148,7 +161,7 @@ def read_as_examples(path: Path, kind: type[E]) -> list[E]:
         from_windows = "\\" in str(image) and not as_written.exists()
         return located(Path(str(image).replace("\\", "/"))) if from_windows else as_written
 
-    examples = [e.model_copy(update={"image": located(e.image)}) for e in _records(path, kind)]
+    examples = [e.with_images(located) for e in _records(path, kind)]
     if not examples:
         raise InputError(f"{path} holds no examples. Write one JSON object per line (docs/data.md).")
     return examples
@@ -165,7 +178,7 @@ def write_records(path: Path, records: Iterable[Record]) -> None:
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         for record in records:
             if isinstance(record, Example):
-                record = record.model_copy(update={"image": stored(record.image)})
+                record = record.with_images(stored)
             file.write(record.model_dump_json() + "\n")
 
 
@@ -179,8 +192,12 @@ def listed(examples: Iterable[Example] | Path | str) -> tuple[Path, list[Example
     name, count = Counter(example.id for example in given).most_common(1)[0]
     if count > 1:
         raise InputError(f"{count} of the examples have the id {name!r}. Give each its own.")
-    located = [e if e.image.is_absolute() else e.model_copy(update={"image": e.image.absolute()}) for e in given]
-    return Path("The list"), located
+    return Path("The list"), [example.with_images(Path.absolute) for example in given]
+
+
+def images_of(examples: Iterable[Example]) -> list[Path]:
+    """Each once, the earlier ones too."""
+    return list(dict.fromkeys(image for example in examples for image in example.all_images))
 
 
 def check_images(examples: Sequence[Example], origin: Path) -> None:
@@ -188,10 +205,10 @@ def check_images(examples: Sequence[Example], origin: Path) -> None:
     sizes: dict[Path, tuple[int, int]] = {}
     for example in examples:
         place, image = f"{origin}, example {example.id!r}", example.image
-        if image not in sizes:
-            if not image.is_file():
-                raise InputError(f"{place}: {image} is missing. Give a path absolute or relative to the file.")
-            sizes[image] = image_size(image)
+        for new in (path for path in example.all_images if path not in sizes):
+            if not new.is_file():
+                raise InputError(f"{place}: {new} is missing. Give a path absolute or relative to the file.")
+            sizes[new] = image_size(new)
         for box in (entity["box"] for entity in example.entities):
             if area(intersection(box, (0, 0, *sizes[image]))) < area(box) / 2:
                 raise InputError(f"{place}: box {list(box)} lies outside the {sizes[image]} image. Give pixels.")
@@ -213,12 +230,12 @@ def _check_splits(examples: Sequence[Example], origin: Path) -> None:
 
     contents, first = _contents(examples), dict[str, Example]()
     for example in examples:
-        for key in (contents[example.image], example.scene):
+        for key in (*map(contents.__getitem__, example.all_images), example.scene):
             other = first.setdefault(key, example)
             if other.split != example.split and not (other.official_split and example.official_split):
                 raise refusal(example, other, "image")
     if _uncompared(examples):
-        shown = {example.image: example for example in examples}
+        shown = {image: example for example in examples for image in example.all_images}
         for leak in leaks_between({image: example.split for image, example in shown.items()}):
             if _uncompared(pair := [shown[image] for image in leak]):
                 raise refusal(pair[0], pair[1], "ground, in a copy or an overlapping tile,")
@@ -243,10 +260,10 @@ def with_validation(examples: Sequence[E]) -> list[E]:
         return list(examples)
     train = [example for example in examples if example.split == "train"]
     # All the images are compared, as `check_images` compares them, so that it finds nothing more.
-    ground = scenes_of(e.image for e in examples) if _uncompared(train) else _contents(train)
+    ground = scenes_of(images_of(examples)) if _uncompared(train) else _contents(train)
     # An example ties its source to its image's ground, and all that is tied together is one scene.
     named = {e.id: e.source or ground[e.image] for e in train}
-    scenes = connected((named[e.id], ground[e.image]) for e in train)
+    scenes = connected((named[e.id], ground[image]) for e in train for image in e.all_images)
     first_names = {scenes[name]: name for name in sorted(set(named.values()), reverse=True)}
     distinct = sorted(first_names.values())
     count = math.ceil(VALIDATION_SHARE * len(distinct)) if len(distinct) > 1 else 0  # the only scene stays in train
@@ -269,7 +286,8 @@ def with_other_images(examples: Sequence[E]) -> list[E]:
         while scenes[other := rng.choice(images)] == scene and several:
             pass
         swaps[image] = other
-    return [example.model_copy(update={"image": swaps[example.image]}) for example in examples]
+    shown = {example.image: {"image": example.image, "earlier_images": example.earlier_images} for example in examples}
+    return [example.model_copy(update=shown[swaps[example.image]]) for example in examples]
 
 
 def fingerprint(examples: Sequence[Example]) -> str:
@@ -279,7 +297,7 @@ def fingerprint(examples: Sequence[Example]) -> str:
     """
     contents, hashed = _contents(examples), hashlib.sha256(b"[[")
     for number, example in enumerate(examples):
-        pair = example.model_dump(exclude={"image"}), contents[example.image]
+        pair = example.model_dump(exclude={"image", "earlier_images"}), *map(contents.__getitem__, example.all_images)
         hashed.update(f"{', ' if number else ''}{json.dumps(pair, sort_keys=True, default=str)}".encode())
     hashed.update(b"]]")
     return hashed.hexdigest()
@@ -300,18 +318,18 @@ def rendering_of(
                     f"Example {example.id!r} has another rendering of {kind} rasters than those before it. "
                     "Read the sets together with `georeason data`, or remove `rendering` from their lines."
                 )
-    return choose_rendering((example.image for example in examples), bands, nodata, carried | (stored or {}))
+    return choose_rendering(images_of(examples), bands, nodata, carried | (stored or {}))
 
 
 def rendered(examples: Sequence[E], rendering: Rendering, folder: Path) -> list[E]:
     """The examples, with each raster that needs the rendering replaced by an 8-bit copy in `folder`."""
-    images = dict.fromkeys(example.image for example in examples)
-    shown = {image: rendered_copy(image, rendering, folder) for image in track(images, "Rendering rasters")}
-    return [e if shown[e.image] == e.image else e.model_copy(update={"image": shown[e.image]}) for e in examples]
+    images = track(images_of(examples), "Rendering rasters")
+    shown = {image: rendered_copy(image, rendering, folder) for image in images}
+    return [example.with_images(shown.__getitem__) for example in examples]
 
 
 def _contents(examples: Iterable[Example]) -> dict[Path, str]:
-    return {image: image_digest(image) for image in dict.fromkeys(example.image for example in examples)}
+    return {image: image_digest(image) for image in images_of(examples)}
 
 
 def in_split(path: Path, examples: Sequence[Example], split: str) -> list[Example]:

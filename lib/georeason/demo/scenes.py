@@ -59,12 +59,16 @@ def random_scene(rng: random.Random, choices: Collection[str] = LOOKS) -> tuple[
 def draw_scene(kinds: Sequence[str], rng: random.Random) -> tuple[Image.Image, list[Label]]:
     while len(labels := _arrange(kinds, rng)) < len(kinds):
         pass
+    return draw_objects(draw_ground(rng), labels), labels
+
+
+def draw_ground(rng: random.Random) -> Image.Image:
     image = Image.new("RGB", (SIDE, SIDE), rng.choice(GROUNDS))
     draw = ImageDraw.Draw(image)
     for _ in range(3):  # fields
         x, y = rng.randrange(-30, SIDE), rng.randrange(-30, SIDE)
         draw.rectangle((x, y, x + rng.randint(30, 70), y + rng.randint(30, 70)), rng.choice(GROUNDS))
-    return draw_objects(image, labels), labels
+    return image
 
 
 def draw_objects(image: Image.Image, labels: Sequence[Label]) -> Image.Image:

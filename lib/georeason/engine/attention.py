@@ -11,6 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 from georeason.backbones import Backbone
 from georeason.engine.pack import Pack
+from georeason.engine.recurrent import Recur, accept_trees
 from georeason.kernels.flash import FlashTreeAttention, flash_fits_trees, without_cudnn
 from georeason.kernels.fused import fused
 
@@ -37,20 +38,26 @@ def run(
     positions: Tensor,
     features: Sequence[Tensor],
     attend: Attend,
+    recur: Recur | None = None,
     decoding: bool = False,
 ) -> Tensor:
-    """One forward pass of the language model, with `attend` as its attention."""
+    """One forward pass of the language model, with `attend` as its attention and `recur` as its linear attention."""
     if backbone.model.config.text_config._attn_implementation != NAME:
         backbone.model.set_attn_implementation({"text_config": NAME})
+        accept_trees(backbone)
     device = backbone.device
     unused = torch.empty(1, 1, 1, 1, device=device)  # given a 4-D mask, transformers builds none of its own
+    ours = {"attention_mask": unused, "attend": attend} | ({"recur": recur} if recur else {})
     with fused(backbone, len(tokens), decoding):
-        return backbone.forward(tokens.to(device), positions.to(device), features, attention_mask=unused, attend=attend)
+        return backbone.forward(tokens.to(device), positions.to(device), features, **ours)
 
 
 def tree_attention(pack: Pack, backbone: Backbone, places: Tensor | None = None) -> Attend:
     """Each token attends to its ancestors. `places` are those of the queries, if not every token asks."""
-    if flash_fits_trees(backbone):
+    if backbone.windows:
+        kinds = {size: PackedAttention(pack, backbone, places, size) for size in {None, *backbone.windows.values()}}
+        return lambda layer, *inputs: kinds[backbone.windows.get(layer)](layer, *inputs)
+    if backbone.causal_images and flash_fits_trees(backbone):
         return FlashTreeAttention(pack.ends, backbone.device, places)
     return PackedAttention(pack, backbone, places)
 
@@ -62,11 +69,14 @@ class PackedAttention:
     length of the paths and not with the square of the whole pack.
     """
 
-    def __init__(self, pack: Pack, backbone: Backbone, places: Tensor | None = None) -> None:
+    def __init__(self, pack: Pack, backbone: Backbone, places: Tensor | None = None, window: int | None = None) -> None:
         keys, self.masks, device = [], [], backbone.device
+        reach = torch.arange(len(pack.tokens)) if backbone.causal_images else _image_ends(pack, backbone)
         for queries in (torch.arange(len(pack.tokens)) if places is None else places).split(BLOCK):
-            near = (pack.ends[: queries[-1] + 1] > queries[0]).nonzero()[:, 0]
-            mask = pack.sees(queries[:, None], near)
+            near = (pack.ends[: reach[queries[-1]] + 1] > queries[0]).nonzero()[:, 0]
+            mask = pack.sees(reach[queries, None], near)
+            if window:
+                mask &= pack.positions[0, near] > pack.positions[0, queries, None] - window
             keys.append(near[seen := mask.any(0)])
             # As numbers, since each layer would otherwise convert it, and keep its copy for the backward pass.
             self.masks.append(torch.where(mask[:, seen].to(device), 0.0, -torch.inf).to(backbone.head.weight.dtype))
@@ -79,6 +89,13 @@ class PackedAttention:
             q.split(BLOCK, 2), keys.split(self.counts, 2), values.split(self.counts, 2), self.masks, strict=True
         )
         return torch.cat([_block(*block, scale) for block in blocks]).flatten(1, 2)[None]
+
+
+def _image_ends(pack: Pack, backbone: Backbone) -> Tensor:
+    """For a token of an image, the place of that image's last token, whose keys it reads. For any other, its own."""
+    places, inside = torch.arange(len(pack.tokens)), pack.tokens == backbone.model.config.image_token_id
+    is_last = ~(inside & F.pad(inside[1:], (0, 1)))
+    return places[is_last][torch.searchsorted(places[is_last], places)]
 
 
 def _block(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float) -> Tensor:

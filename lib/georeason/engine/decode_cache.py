@@ -13,6 +13,7 @@ from georeason.backbones import Backbone
 from georeason.engine.attention import run
 from georeason.engine.kv_cache import KVCache
 from georeason.engine.pack import Pack
+from georeason.engine.recurrent import next_tokens
 from georeason.engine.tree import Node
 
 ROOM = 32  # decoded tokens are given room this many at a time
@@ -33,8 +34,9 @@ class DecodeCache:
     Both are in fp32, because attention scores are taken by plain products, which bf16 would round.
     """
 
-    def __init__(self, pack: Pack, starts: Sequence[Node], kv_cache: KVCache, device: torch.device) -> None:
+    def __init__(self, pack: Pack, starts: Sequence[Node], kv_cache: KVCache, backbone: Backbone) -> None:
         """`kv_cache` has just read the pack."""
+        device, self.windows, self.states = backbone.device, backbone.windows, dict(kv_cache.states)
         numbers = {tree: number for number, tree in enumerate(pack.spans)}
         spans = pad_sequence(list(pack.spans.values()), batch_first=True, padding_value=-1)  # [trees, span]
         self.device, self.trees = device, [numbers[start.tree] for start in starts]
@@ -44,6 +46,8 @@ class DecodeCache:
         trunk, bias = _compacted(spans, trunks, device)
         tail, self.tail_bias = _compacted(keys, seen & ~trunks[self.trees], device)
         self.bias, self.used = None if bias is None else bias[self.trees], tail.shape[1]
+        if self.windows:  # the position of each key that a row reads
+            self.positions = pack.positions[0].to(device)[torch.cat([trunk[self.trees], tail], dim=1)]
 
         def taken(places: Tensor) -> dict[int, list[Tensor]]:
             return {
@@ -60,7 +64,9 @@ class DecodeCache:
     def step(self, backbone: Backbone, rows: list[int], tokens: Tensor, positions: Tensor) -> Tensor:
         """The hidden states after a token in each of these rows. One that forks is named twice."""
         self._advance(rows)
-        return run(backbone, tokens, positions, [], self.decode)
+        if self.windows:
+            self.positions = torch.cat([self.positions[rows], positions.T.to(self.device)], dim=1)
+        return run(backbone, tokens, positions, [], self.decode, next_tokens(self.states) if self.states else None)
 
     def latest(self) -> dict[int, tuple[Tensor, Tensor]]:
         """The last step's keys and values by layer, as the model gave them."""
@@ -77,6 +83,7 @@ class DecodeCache:
                     new[:, :, :used] = old[:, :, :used].index_select(0, index)
         if moved:
             self.trees = [self.trees[row] for row in rows]
+            self.states = {layer: state[index] for layer, state in self.states.items()}
             self.bias = None if self.bias is None else self.bias[index]
             self._drop_finished_trees()
             self._assign_slots()
@@ -91,7 +98,10 @@ class DecodeCache:
         for score, part in zip(scores, parts, strict=True):
             if part.bias is not None:
                 score += part.bias
-        on_trunk, *on_tail = torch.cat(scores, dim=-1).softmax(-1).split([x.shape[-1] for x in scores], dim=-1)
+        joined = torch.cat(scores, dim=-1)
+        if window := self.windows.get(layer):
+            joined.masked_fill_((self.positions <= self.positions[:, -1:] - window)[:, None, None], -torch.inf)
+        on_trunk, *on_tail = joined.softmax(-1).split([x.shape[-1] for x in scores], dim=-1)
         output = self._by_tree(on_trunk, trunk.values)
         for weights, part in zip(on_tail, tail, strict=True):
             output = output + weights @ part.values

@@ -92,7 +92,7 @@ def _decode(
     draws: Tensor | None,
     kv_cache: KVCache | None,
 ) -> list[Continuation]:
-    """For a CPU, where a step costs its rows: rollouts that agree so far are one row, and those that end leave."""
+    """Made for a CPU, where a step costs its rows: rollouts that agree so far are one row, and those that end leave."""
     device, last_tokens = backbone.device, {*backbone.stop_tokens, *sampling.pause_after}
     leaves, live = list(starts), list(range(len(starts)))
     logprobs, entropies = ([list[float]() for _ in starts] for _ in range(2))
@@ -101,8 +101,8 @@ def _decode(
     rows = [row_of[leaf] for leaf in leaves]  # the row of each live rollout
     packed, prefill = pack(list(row_of)), kv_cache or KVCache()
     positions = packed.positions[:, packed.places].amax(0).expand(len(packed.positions), -1)
-    hidden = prefill.read(backbone, packed)[packed.places]
-    cache = DecodeCache(packed, list(row_of), prefill, device)
+    hidden = prefill.read(backbone, packed, starts_rows=True)[packed.places]
+    cache = DecodeCache(packed, list(row_of), prefill, backbone)
     del prefill
 
     for step in range(max(rooms)):

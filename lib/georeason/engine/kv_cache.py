@@ -8,6 +8,8 @@ from torch import Tensor
 from georeason.backbones import Backbone
 from georeason.engine.attention import run, tree_attention
 from georeason.engine.pack import Pack
+from georeason.engine.recurrent import State, tree_recurrence
+from georeason.engine.vision import features_of
 
 
 class KVCache:
@@ -23,10 +25,16 @@ class KVCache:
         self.passed = 0  # tokens that went through the model
         self.layers: dict[int, list[list[Tensor]]] = {}  # keys and values, each in parts [1, kv heads, tokens, dim]
         self.hidden: list[Tensor] = []  # in parts [tokens, width]
+        self.states: dict[int, State] = {}  # of the layers with linear attention, at the last pack's requested nodes
 
     @torch.no_grad()
-    def read(self, backbone: Backbone, pack: Pack) -> Tensor:
-        """The last hidden state of every token of the pack. Only new tokens are computed."""
+    def read(self, backbone: Backbone, pack: Pack, starts_rows: bool = False) -> Tensor:
+        """The last hidden state of every token of the pack. Only new tokens are computed.
+
+        `starts_rows` says that decoding will go on from its requested nodes.
+        """
+        if recur := tree_recurrence(pack, backbone, keep=starts_rows):  # its states are not kept for every token
+            self.places, self.size, self.layers, self.hidden, self.states = {}, 0, {}, [], recur.states
         names, device = pack.names(), backbone.device
         sources = torch.tensor([self.places.get(name, -1) for name in names])
         fresh = (sources < 0).nonzero()[:, 0]
@@ -43,8 +51,8 @@ class KVCache:
 
         if len(fresh):
             attention = tree_attention(pack, backbone, fresh)
-            features = [tree.view.features for tree in pack.spans if (tree, "image", 0) not in self.places]
-            self.hidden.append(run(backbone, pack.tokens[fresh], pack.positions[:, fresh], features, attend))
+            features = features_of(backbone, (t.view for t in pack.spans if (t, "image", 0) not in self.places))
+            self.hidden.append(run(backbone, pack.tokens[fresh], pack.positions[:, fresh], features, attend, recur))
         else:
             self.layers = {layer: [joined(parts, 2) for parts in pair] for layer, pair in self.layers.items()}
         self.hidden = joined(self.hidden, 0)

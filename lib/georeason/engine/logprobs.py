@@ -1,7 +1,10 @@
 """The one definition of a log-probability: logits over temperature, with media placeholders masked."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from georeason.backbones import Backbone
 
@@ -17,11 +20,18 @@ def distribution(backbone: Backbone, hidden: Tensor, temperature: float | Tensor
 def token_logprobs(backbone: Backbone, hidden: Tensor, tokens: Tensor, temperature: float) -> Tensor:
     """Log-probabilities `[rows]` of `tokens`, with gradients, without keeping any logits.
 
-    The head W is frozen, so d logp / d hidden = (W[token] - p W) / temperature. It is worked
+    With a frozen head W, d logp / d hidden = (W[token] - p W) / temperature. It is worked
     out while a chunk's probabilities are at hand, and attached as a term whose value is zero.
     """
     weight, values, gradients = backbone.head.weight, [], []
     rows = max(1, (GPU_CHUNK if weight.is_cuda else CHUNK) // len(weight))
+    if weight.requires_grad and torch.is_grad_enabled():  # a head that trains computes each chunk again
+
+        def chosen(states: Tensor, targets: Tensor) -> Tensor:
+            return distribution(backbone, states, temperature).gather(1, targets[:, None])[:, 0]
+
+        again = partial(checkpoint, chosen, use_reentrant=False)
+        return torch.cat(list(map(again, hidden.split(rows), tokens.split(rows))))
     with torch.no_grad():
         for states, targets in zip(hidden.split(rows), tokens[:, None].split(rows), strict=True):
             logprobs = distribution(backbone, states, temperature)

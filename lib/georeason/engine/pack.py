@@ -20,7 +20,6 @@ class Pack:
     tokens: Tensor  # [length]
     positions: Tensor  # [axes, length]
     ends: Tensor  # [length]
-    features: list[Tensor]
     places: Tensor  # where each requested node lies
     spans: dict[Tree, Tensor]  # the places of each tree's tokens, its prefix included
     nodes: dict[Tree, dict[int, int]]  # the place of each node that is packed
@@ -79,7 +78,6 @@ def pack(nodes: Sequence[Node]) -> Pack:
         torch.tensor(tokens),
         torch.cat(positions, dim=1),
         torch.tensor(ends),
-        [tree.view.features for tree in kept],
         torch.tensor([places[tree][at] for tree, at in nodes]),
         spans,
         places,

@@ -44,13 +44,13 @@ class Policy:
         # Some chat templates open the reasoning for the model.
         self.opened = ending[ending.rindex("<think>") :] if ending.rstrip().endswith("<think>") else ""
 
-    def conversation(self, query: str) -> list[dict[str, Any]]:
+    def conversation(self, query: str, images: int = 1) -> list[dict[str, Any]]:
         """What the model is asked, as chat messages for other tools."""
-        return self.backbone.conversation(self._before_image, query.join(self._around_query))
+        return self.backbone.conversation(self._before_image, query.join(self._around_query), images)
 
-    def prompt(self, query: str) -> str:
+    def prompt(self, query: str, images: int = 1) -> str:
         """The same, as the text that the chat template makes of it."""
-        return self.backbone.prompt(self._before_image, query.join(self._around_query))
+        return self.backbone.prompt(self._before_image, query.join(self._around_query), images)
 
     def question(self, query: str) -> list[int]:
         return self.backbone.after_image(self._before_query, query, self._after_query)
@@ -60,13 +60,13 @@ class Policy:
 
     def ask(self, examples: Sequence[Example]) -> list[Node]:
         """The node at which each example's answer begins. Questions about one image share a tree."""
-        paths = list(dict.fromkeys(example.image for example in examples))
-        trees = {path: Tree(self.prefix, view) for path, view in zip(paths, self.vision.views(paths), strict=True)}
-        return [trees[example.image].root.extend(self.question(self.wording(example))).leaf for example in examples]
+        shown = list(dict.fromkeys(example.all_images for example in examples))
+        trees = dict(zip(shown, (Tree(self.prefix, view) for view in self.vision.joined_views(shown)), strict=True))
+        return [trees[e.all_images].root.extend(self.question(self.wording(e))).leaf for e in examples]
 
     def ask_apart(self, examples: Sequence[Example]) -> list[Node]:
         """A tree for each, so that no two share a node, and batches of whole trees stay even."""
-        views = self.vision.views([example.image for example in examples])
+        views = self.vision.joined_views([example.all_images for example in examples])
         questions = (self.question(self.wording(example)) for example in examples)
         return [Tree(self.prefix, view).root.extend(ids).leaf for view, ids in zip(views, questions, strict=True)]
 
@@ -169,14 +169,21 @@ class Policy:
 
         # A long query takes the memory of further answers. A token is about four characters.
         room = 1 + max((len(example.query) for example in share), default=0) // (4 * self.max_new_tokens)
+        earlier = max((len(example.earlier_images) for example in share), default=0)
+        room += earlier * self.backbone.image_tokens // self.max_new_tokens  # and so do further images
         found = {prediction.id: prediction for prediction in distributed.gathered(self.in_batches(share, room, answer))}
         return [found[example.id] for example in examples]
+
+    def prompt_length(self, example: Example) -> int:
+        """In tokens, if each image takes the most that it may."""
+        earlier = sum(self.backbone.image_tokens + len(self.backbone.between_images) for _ in example.earlier_images)
+        return len(self.prefix) + earlier + self.backbone.image_tokens + len(self.question(self.wording(example)))
 
     def check_lengths(self, examples: Sequence[Example], limit: int, taught: bool) -> None:
         """Name any example that might not fit, with its true answer or with the longest sampled one."""
         largest = self.backbone.frame.extent or 1000
         for example in examples:
-            prompt = len(self.prefix) + self.backbone.image_tokens + len(self.question(self.wording(example)))
+            prompt = self.prompt_length(example)
             widest = [
                 Entity(role=e["role"], box=(largest - 1, largest - 1, largest, largest)) for e in example.entities
             ]

@@ -20,6 +20,7 @@ from georeason.support.devices import total_bytes
 PREFILL_TOKENS = 2**14  # in one pass
 STEPS_PER_LOOK = 4  # of the host, which then gives the rows of rollouts that have ended to waiting ones
 KEPT_SHARE = 1 / 12  # of the GPU's memory. A larger pool is an evaluation's, and training needs the room back
+TRAINING_BYTES = 14  # between updates, a weight that trains has an fp32 copy, Adam's two moments and a reference
 _pools: WeakKeyDictionary[Backbone, tuple[Hashable, Pool]] = WeakKeyDictionary()
 
 
@@ -76,7 +77,8 @@ def tokens_that_fit(backbone: Backbone) -> int:
 
     It is the same on every run with this GPU, since the batches decide how bf16 rounds.
     """
-    weights = sum(weight.nbytes for name, weight in backbone.model.named_parameters() if "lora_" not in name)
+    base = (weight for name, weight in backbone.model.named_parameters() if "lora_" not in name)
+    weights = sum(weight.nbytes + TRAINING_BYTES * weight.numel() * weight.requires_grad for weight in base)
     return (total_bytes(backbone.device) - weights) // (4 * slot_bytes(backbone))
 
 

@@ -10,7 +10,9 @@ from georeason.engine.attention import run, tree_attention
 from georeason.engine.kv_cache import KVCache
 from georeason.engine.logprobs import token_logprobs
 from georeason.engine.pack import pack
+from georeason.engine.recurrent import tree_recurrence
 from georeason.engine.tree import Branch, Node, Tree
+from georeason.engine.vision import features_of
 from georeason.kernels.merging import merged
 
 
@@ -21,8 +23,9 @@ def hidden_states(backbone: Backbone, nodes: Sequence[Node], cache: KVCache | No
         if cache:
             hidden = cache.read(backbone, packed)
         else:
-            attention = tree_attention(packed, backbone)
-            hidden = run(backbone, packed.tokens, packed.positions, packed.features, attention)
+            features = features_of(backbone, (tree.view for tree in packed.spans))
+            attention, recur = tree_attention(packed, backbone), tree_recurrence(packed, backbone)
+            hidden = run(backbone, packed.tokens, packed.positions, features, attention, recur)
     return hidden.index_select(0, packed.places.to(hidden.device))
 
 

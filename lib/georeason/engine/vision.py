@@ -1,10 +1,11 @@
-"""The vision-feature cache. The tower is frozen, so an image needs it once."""
+"""The vision-feature cache. While the tower is frozen, an image needs it once."""
 
 import hashlib
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import islice
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import torch
 from PIL import Image
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from georeason.backbones import Backbone, View
 from georeason.data.images import image_size, open_image
@@ -29,6 +31,16 @@ def see(backbone: Backbone, images: Sequence[Image.Image]) -> list[View]:
     """`Backbone.see`, with a GPU's fast attention."""
     with flash_tower(backbone):
         return backbone.see(images)
+
+
+def features_of(backbone: Backbone, views: Iterable[View]) -> list[Tensor]:
+    """Those that a view holds, or else what the tower gives with its present weights, and with any gradients."""
+
+    def computed(view: View) -> Tensor:
+        with flash_tower(backbone):
+            return torch.cat([backbone.features(inputs)[0] for inputs in view.pixels], dim=1)
+
+    return [computed(view) if view.pixels else view.features for view in views]
 
 
 class VisionCache:
@@ -62,9 +74,14 @@ class VisionCache:
     @torch.no_grad()
     def encode(self, images: Sequence[Image.Image]) -> list[View]:
         """Past the cache. The features are copies, because a slice would keep its whole batch alive."""
+        if self.backbone.tower_varies:
+            return list(map(self.backbone.unseen, images))
         return [replace(view, features=view.features.to("cpu", copy=True)) for view in see(self.backbone, images)]
 
     def views(self, paths: Sequence[Path]) -> list[View]:
+        if self.backbone.tower_varies:
+            unseen = {path: self._encode([path])[0] for path in dict.fromkeys(paths)}
+            return [unseen[path] for path in paths]
         keys = {path: digest(self._origin, file_digest(path)) for path in dict.fromkeys(paths)}
         found = {key: view for key in keys.values() if (view := self._memory.get(key) or self._load(key))}
         missing = iter({key: path for path, key in keys.items() if key not in found}.items())
@@ -76,6 +93,15 @@ class VisionCache:
         for key, view in found.items():
             self._remember(key, view)
         return [found[keys[path]] for path in paths]
+
+    def joined_views(self, prompts: Sequence[Sequence[Path]]) -> list[View]:
+        """One view of each prompt's images, which are cached one by one."""
+
+        def join(earlier: View, view: View) -> View:
+            return view.after(earlier, self.backbone.between_images)
+
+        views = iter(self.views([path for paths in prompts for path in paths]))
+        return [reduce(join, islice(views, len(paths))) for paths in prompts]
 
     def _encode(self, paths: list[Path]) -> list[View]:
         if (half := len(paths) // 2) and sum(math.prod(image_size(path)) for path in paths) > PIXELS_PER_PASS:

@@ -103,7 +103,7 @@ class Solver(Policy):
         kept, long = list[Problem](), list[str]()
         for problem in track(problems, "Measuring traces"):
             size = image_size(problem.image)
-            prompt = len(self.prefix) + self.backbone.image_tokens + len(self.question(self.wording(problem)))
+            prompt = self.prompt_length(problem)
             trace = len(self.backbone.encode_reply(self.from_pixels(true_trace(problem, size), size, size))) + 1
             if trace <= min(self.max_new_tokens, limit - prompt):
                 kept.append(problem)

@@ -1,7 +1,7 @@
 """A model, asked about any image."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
@@ -67,17 +67,24 @@ class Grounder:
     def at_once(self) -> int:
         return self.policy.questions_at_once(self.options.budget)
 
-    def ground(self, image: AnyImage, query: str) -> Result:
+    def ground(self, image: AnyImage | list[AnyImage], query: str) -> Result:
         """Find what the query describes. A scene that is too large to see whole is read in windows."""
         return self.ask(image, query, "grounding")
 
-    def ask(self, image: AnyImage, question: str, task: Task | None = None) -> Result:
-        """A count, a caption or another answer in words, in `answer`. Without `task`, the wording says which."""
+    def ask(self, image: AnyImage | list[AnyImage], question: str, task: Task | None = None) -> Result:
+        """A count, a caption or another answer in words, in `answer`. Without `task`, the wording says which.
+
+        A list of images, such as before and after, is shown in its order. Boxes are in the last.
+        """
         if not question.strip():
             raise InputError("The query is empty. Say what to find, or what to answer.")
         fields = {"query": question, "task": task or task_asked(question), "verbatim": task != "grounding"}
-        with as_file(image) as path:
-            return next(self.ground_all([checked_question("The query", id=path.name, image=path, **fields)]))
+        if not (images := list(image) if isinstance(image, list | tuple) else [image]):
+            raise InputError("The list of images is empty. Give one image or more.")
+        with ExitStack() as files:
+            *earlier, path = (files.enter_context(as_file(each)) for each in images)
+            asked = checked_question("The query", id=path.name, image=path, earlier_images=earlier, **fields)
+            return next(self.ground_all([asked]))
 
     def ground_all(self, questions: Sequence[Question]) -> Iterator[Result]:
         """In order. Images that are seen whole are answered in batches, and a scene is opened once for its queries."""
@@ -99,9 +106,16 @@ class Grounder:
         return image_sides(self.model.run)
 
     def _is_whole(self, question: Question) -> bool:
-        """Only a subject can be looked for in windows: a count or a caption is of the whole image."""
+        """Only a subject can be looked for in windows: a count or a caption is of the whole image.
+
+        Several images are seen whole too, since they need not show the same ground in the same pixels.
+        """
         side = max(image_size(question.image))
-        if not question.points or side <= (self.options.window or WHOLE * self._unscaled_side):
+        if (
+            not question.points
+            or question.earlier_images
+            or side <= (self.options.window or WHOLE * self._unscaled_side)
+        ):
             return True
         return not self.options.window and side <= max(WHOLE * self.side, self._trained_sides.get("largest", 0))
 
@@ -126,10 +140,14 @@ class Grounder:
         with TemporaryDirectory() as folder:
             shown, inputs, turns = dict[tuple[Path, int], Path](), [], list(map(_turn, questions))
             for question, turn in zip(questions, turns, strict=True):
-                if (key := (question.image, turn)) not in shown:
-                    shown[key] = self._as_shown(question, turn, Path(folder, f"{len(shown)}.bmp"))
+                files = []
+                for image in (*question.earlier_images, question.image):
+                    alone = question.model_copy(update={"image": image})
+                    if (key := (image, _turn(alone))) not in shown:
+                        shown[key] = self._as_shown(alone, key[1], Path(folder, f"{len(shown)}.bmp"))
+                    files.append(shown[key])
                 window = whole(turn_size(image_size(question.image), turn))
-                inputs.append(WindowInput(shown[key], window, question, self._is_strict(question)))
+                inputs.append(WindowInput(files[-1], window, question, self._is_strict(question), tuple(files[:-1])))
             predictions = self.predict(inputs)
         for question, turn, prediction in zip(questions, turns, predictions, strict=True):
             yield self._result(question, turn, [prediction], [prediction] if prediction.entities else [])

@@ -18,6 +18,7 @@ from georeason.support.files import numbered_lines
 SHEETS, LINES, WORKBOOKS = (".csv", ".tsv", ".txt"), (".jsonl", ".json"), (".xlsx", ".xls", ".ods", ".numbers")
 COLUMNS = {"image": IMAGE_COLUMN, "query": ("query", "question", "expression", "text", "prompt")}
 OPTIONAL = {"id": ("id", "queryid", "questionid"), "split": ("split", "subset"), "task": ("task",)}
+OPTIONAL |= {"earlier": ("earlierimage", "earlierimages", "imagebefore", "beforeimage")}
 
 
 def questions(source: Path, queries: Sequence[str] = (), pictures: Path | None = None) -> list[Question]:
@@ -46,7 +47,9 @@ def questions(source: Path, queries: Sequence[str] = (), pictures: Path | None =
 def unlabelled_examples(source: Path | str, queries: Sequence[str] = ()) -> list[Example]:
     """Training examples without boxes, for RemoteZero: each query about each image of a folder, or a sheet's rows."""
     asked = questions(Path(source).expanduser(), [queries] if isinstance(queries, str) else queries)
-    fields = (q.model_dump(include={"id", "image", "query"}) | {"split": q.split or "train"} for q in asked)
+    fields = (
+        q.model_dump(include={"id", "image", "earlier_images", "query"}) | {"split": q.split or "train"} for q in asked
+    )
     return [Example.model_validate(row | {"task": "grounding"}) for row in fields]
 
 
@@ -101,7 +104,8 @@ def _listed(file: Path) -> Iterator[Question]:
         name = asked.id or str(number)
         if numbers.setdefault(name, number) != number:
             raise InputError(f"{file}: queries {numbers[name]} and {number} both have the id {name!r}. Rename one.")
-        yield asked.model_copy(update={"id": name, "image": _located(str(asked.image), file, images)})
+        *earlier, image = (_located(str(path), file, images) for path in (*asked.earlier_images, asked.image))
+        yield asked.model_copy(update={"id": name, "image": image, "earlier_images": tuple(earlier)})
 
 
 def _located(name: str, file: Path, images: Images) -> Path:
@@ -113,8 +117,9 @@ def _located(name: str, file: Path, images: Images) -> Path:
 
 
 def _sheet(file: Path) -> Iterator[Question]:
-    for place, (image, query, name, split, task) in rows(file, COLUMNS, OPTIONAL):
+    for place, (image, query, name, split, task, earlier) in rows(file, COLUMNS, OPTIONAL):
         if not (image and query):
             raise InputError(f"{place} has no {'query' if image else 'image'}. Fill it in, or remove the row.")
         task = task.lower() or "grounding"
-        yield checked_question(place, id=name, image=image, query=_as_typed(query), split=split, task=task)
+        shown = {"image": image, "earlier_images": [earlier] if earlier else []}
+        yield checked_question(place, id=name, query=_as_typed(query), split=split, task=task, **shown)

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from georeason.data.answers import Entity
 from georeason.data.boxes import Box, hull, whole
-from georeason.data.examples import MAX_QUERY, POINTING, Prediction, Task
+from georeason.data.examples import MAX_QUERY, POINTING, EarlierImages, Prediction, Task
 from georeason.data.readers.folder_names import split_named
 from georeason.data.stretch import Rendering
 from georeason.grounding.windows import centred
@@ -27,6 +27,7 @@ class Question(BaseModel):
 
     id: str = ""
     image: Path
+    earlier_images: EarlierImages = ()
     query: str = Field(pattern=r"\S", max_length=MAX_QUERY)
     task: Task = "grounding"
     split: str = ""

@@ -34,11 +34,12 @@ class WindowInput(NamedTuple):
     window: Box
     question: Question
     strict: bool = False  # read the answer as an evaluation does, and leave its boxes as they are
+    earlier_images: tuple[Path, ...] = ()
 
     @property
     def example(self) -> Example:
         asked = self.question.model_dump(include={"query", "task", "verbatim"})
-        return Example(id="", image=self.image, split="test", entities=[], **asked)
+        return Example(id="", image=self.image, earlier_images=self.earlier_images, split="test", entities=[], **asked)
 
 
 class WindowPredictor:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -82,9 +82,10 @@ def flash_tower(backbone: Backbone) -> Iterator[None]:
     tower = backbone.model.config.vision_config
     before = tower._attn_implementation
     try:
-        if isinstance(backbone, Qwen2VL) and _flash_fits_windows(backbone):
+        again = torch.is_grad_enabled() and backbone.model.is_activation_checkpointing  # after this block has ended
+        if isinstance(backbone, Qwen2VL) and not again and _flash_fits_windows(backbone):
             tower._attn_implementation = WINDOWS  # set_attn_implementation would look for the flash-attn package
-        with without_cudnn():
+        with nullcontext() if again else without_cudnn():
             yield
     finally:
         tower._attn_implementation = before
@@ -106,12 +107,12 @@ def _flash_fits_windows(backbone: Backbone) -> bool:
         return False
 
     def trial(fast: bool) -> list[Tensor]:
-        q, k, v = random_like(3, 1, 2, 264, dim, like=weight)
-        if not fast:
-            window = (torch.arange(264) < 64).to(weight.device)
-            return [_masked(q, k, v, window == window[:, None])[0]]
-        starts = torch.tensor([0, 64, 264])
-        return [_windows(None, q, k, v, cu_seq_lens_q=starts, max_length_q=200, scaling=dim**-0.5)[0]]
+        window = (torch.arange(264) < 64).to(weight.device)
+        runs = {"cu_seq_lens_q": torch.tensor([0, 64, 264]), "max_length_q": 200, "scaling": dim**-0.5}
+        with torch.enable_grad():
+            q, k, v = inputs = random_like(3, 1, 2, 264, dim, like=weight).requires_grad_()
+            output = _windows(None, q, k, v, **runs)[0] if fast else _masked(q, k, v, window == window[:, None])[0]
+            return [output, *torch.autograd.grad(output.square().sum(), inputs)]
 
     return proved("flash attention in the tower", (dim, weight.dtype), partial(trial, True), partial(trial, False))
 

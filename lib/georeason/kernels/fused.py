@@ -52,14 +52,14 @@ def fused(backbone: Backbone, tokens: int, decoding: bool = False) -> Iterator[N
 
 
 def fused_layers(backbone: Backbone, decoding: bool) -> nn.ModuleList | None:
-    """The same list whenever the model uses the same adapter. None on a CPU, or for a special kind of LoRA."""
-    if not backbone.head.weight.is_cuda:
+    """The same list whenever the model uses the same adapter. None on a CPU, or for special attention or LoRA."""
+    if not (backbone.head.weight.is_cuda and backbone.plain_attention):
         return None
     originals = backbone.model.get_decoder().layers
     adapted = [linear for layer in originals for linear in _lora_layers(layer)]
     if not all(map(is_plain, adapted)):
         return None
-    key = decoding, *((linear, *linear.active_adapters) for linear in adapted)
+    key = decoding, backbone.head.weight.requires_grad, *((linear, *linear.active_adapters) for linear in adapted)
     if key not in (known := _copies.setdefault(backbone, {})):
         sample = originals[len(originals) // 2]
         known[key] = nn.ModuleList(_Layer(layer, number, sample, decoding) for number, layer in enumerate(originals))
@@ -73,8 +73,8 @@ def read_adapter(layers: nn.Module) -> None:
             module.read_adapter()
 
 
-def _lora_layers(layer: nn.Module) -> list[lora.Linear]:
-    return [linear for part in layer.children() for linear in part.children() if isinstance(linear, lora.Linear)]
+def _lora_layers(layer: nn.Module) -> list[lora.LoraLayer]:
+    return [linear for part in layer.children() for linear in part.children() if isinstance(linear, lora.LoraLayer)]
 
 
 def _layers_that_fit(backbone: Backbone, tokens: int, compiled: bool) -> int:
@@ -90,7 +90,7 @@ def _layers_that_fit(backbone: Backbone, tokens: int, compiled: bool) -> int:
 class _Lora(nn.Module):
     """peft would cast each input to fp32, the type of the weights that are trained. This casts those instead."""
 
-    def __init__(self, layer: lora.Linear) -> None:
+    def __init__(self, layer: lora.LoraLayer) -> None:
         super().__init__()
         [name] = layer.active_adapters
         self.base, self.scale = layer.base_layer, layer.scaling[name]
@@ -105,9 +105,10 @@ class _Lora(nn.Module):
 class _DecodingLora(_Lora):
     """A CUDA graph reads fixed addresses, so this holds copies of the adapter's weights."""
 
-    def __init__(self, layer: lora.Linear) -> None:
+    def __init__(self, layer: lora.LoraLayer) -> None:
         super().__init__(layer)
-        self.downs, self.ups = (layer.weight.new_empty(w.shape) for w in (self.down.weight, self.up.weight.T))
+        dtype = getattr(self.base, "compute_dtype", self.base.weight.dtype)  # the first is a 4-bit layer's
+        self.downs, self.ups = (w.new_empty(w.shape, dtype=dtype) for w in (self.down.weight, self.up.weight.T))
         self.read_adapter()
 
     @torch.no_grad()
@@ -134,7 +135,8 @@ class _Layer(nn.Module):
         self.number, self.decoding, self.compiled, self.checkpointed = number, decoding, False, False
         self.prove = partial(_trial, sample, decoding)
         adapted = [(linear.r[linear.active_adapters[0]], *linear.weight.shape) for linear in _lora_layers(original)]
-        self.shape = type(original), next(original.parameters()).shape, *adapted
+        first = next(original.parameters())
+        self.shape = type(original), first.shape, first.requires_grad, *adapted
 
     def forward(self, hidden: Tensor, *, position_embeddings: Any, attend: Callable[..., Tensor], **_: Any) -> Tensor:
         learning = torch.is_grad_enabled()
@@ -166,7 +168,7 @@ class _Layer(nn.Module):
 
 
 def _copied(module: nn.Module, kind: type[_Lora]) -> Any:
-    if isinstance(module, lora.Linear):
+    if isinstance(module, lora.LoraLayer):
         return kind(module)
     copied = copy.copy(module)
     copied._modules = {name: _copied(child, kind) for name, child in module.named_children()}

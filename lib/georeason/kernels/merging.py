@@ -44,11 +44,11 @@ def merged(backbone: Backbone, inference: bool = False) -> Iterator[None]:
             setattr(parent, name, layer)
 
 
-def is_dropping(layer: lora.Linear) -> bool:
+def is_dropping(layer: lora.LoraLayer) -> bool:
     return any(dropout.training and getattr(dropout, "p", 0) for dropout in layer.lora_dropout.values())
 
 
-def is_plain(layer: lora.Linear) -> bool:
+def is_plain(layer: lora.LoraLayer) -> bool:
     """Whether it adds one ordinary adapter's product to the base layer's."""
     special = layer.disable_adapters or layer.merged or layer.lora_variant or any(layer.lora_bias.values())
     return not special and len(layer.active_adapters) == 1 and layer.active_adapters[0] in layer.lora_A

@@ -18,7 +18,7 @@ from georeason.data.examples import (
 from georeason.data.overwrites import refuse_overwrite
 from georeason.geosolver.tasks.problems import as_problems
 from georeason.geosolver.tasks.traces import instruction_for
-from georeason.pipeline.data import PROMPT_TOKENS, asked_as_released
+from georeason.pipeline.data import asked_as_released, with_room
 from georeason.pipeline.models import describe_model, describe_run
 from georeason.pipeline.named_models import READING, Model, find_model
 from georeason.pipeline.sources import EXAMPLES
@@ -95,9 +95,7 @@ def _train(
         )
     else:
         description = describe_model(settings := asked_as_released(settings, data), None)
-    room = description["image_tokens"] + PROMPT_TOKENS + description["max_new_tokens"]
-    limits = {name: max(room, getattr(settings, name)) for name in {"sft_max_length", "grpo_max_length"} - {*typed}}
-    settings = settings.model_copy(update=limits)
+    settings = with_room(settings, description["image_tokens"], description["max_new_tokens"], given, keep=typed)
     if stepwise:
         description |= {"stepwise": True, "sft_max_length": settings.sft_max_length}
     if "instruction" not in typed:
@@ -112,6 +110,7 @@ def _settings(model: Model, folder: Path, data: str, typed: dict[str, Any]) -> S
             "settings", {"checkpoint": str(model.source.folder), "backbone": model.source.folder.name}
         )
         known = {name: stored[name] for name in ("checkpoint", "backbone")} | model.source.lora
+        known |= {"trains": model.source.trains}
     else:
         known = model.source.model_dump(exclude_unset=True)
     settings = validated(Settings, known | typed | {"profile": "", "out": folder.with_name(CACHE), "data": data})

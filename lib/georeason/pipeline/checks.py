@@ -177,7 +177,7 @@ def check_engine(policy: Policy, example: Example, tokens: int = 16) -> str:
     )
     path = output.sequences[0, inputs["input_ids"].shape[1] :]
     expected = torch.cat(output.scores).float().log_softmax(-1)[range(len(path)), path].cpu()
-    [start] = policy.ask([example])
+    [start] = policy.ask([example.model_copy(update={"earlier_images": ()})])
     [scored], [grown] = score(backbone, [start.extend(path.tolist())]), grow(backbone, [start], Sampling(len(path)))
     pairs = enumerate(zip(grown.tokens, path.tolist(), strict=False))
     agree = next((place for place, (ours, theirs) in pairs if ours != theirs), len(path))
@@ -245,9 +245,9 @@ def check_overfitting(policy: Policy, examples: Sequence[Example], config: Check
             f"only {writable:.0f}% of {len(examples)} examples' boxes can be written in its frame; "
             "the others are too small. Check box_frame and image_tokens."
         )
-    adapter = new_adapter(policy.backbone, config.lora_rank, config.lora_alpha)
+    adapter = new_adapter(policy.backbone, config.lora_rank, config.lora_alpha, trains=config.trains)
     options = config.model_dump(include={"optimizer", "activation_checkpointing"})
-    rate = max(config.sft_learning_rate, 1e-3)
+    rate = max(config.sft_learning_rate, 1e-4 if config.trains == "all" else 1e-3)
     schedule = Schedule(OVERFIT_STEPS, len(examples), rate, warmup=0.02, validations=OVERFIT_STEPS // 20, **options)
 
     def validate() -> dict[str, float]:

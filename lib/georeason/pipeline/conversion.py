@@ -11,7 +11,7 @@ from pydantic import Field
 
 from georeason.data.builders.examples import build_examples, why_no_examples
 from georeason.data.chat import BoxFrame
-from georeason.data.examples import Example, overlap, rendering_of, write_records
+from georeason.data.examples import Example, images_of, overlap, rendering_of, write_records
 from georeason.data.north import north_up
 from georeason.data.notes import Note, Notes
 from georeason.data.overwrites import refuse_overwrite
@@ -79,14 +79,14 @@ def make_examples(
     _check_options(job)
     _check_outputs(job, account)
     examples, cause = (_from_labels if job.format in DETECTION else _read_examples)(job, notes)
-    refuse_overwrite([job.out, account], (example.image for example in examples))
+    refuse_overwrite([job.out, account], images_of(examples))
     write_notes(notes, account)
     if not examples:
         raise InputError(f"{job.path or job.format} {cause}")
     write_records(job.out, examples)
     counts = ", ".join(f"{count:,} {split}" for split, count in sorted(Counter(e.split for e in examples).items()))
     print(f"Wrote {job.out}: {counts}, from {len({e.scene for e in examples}):,} scenes. {overlap(examples)}")
-    if missing := sorted(image for image in {example.image for example in examples} if not image.is_file()):
+    if missing := sorted(image for image in images_of(examples) if not image.is_file()):
         print(f"{len(missing):,} of the images are not there yet, such as {missing[0]}. Training needs them.")
     return examples
 

@@ -1,12 +1,12 @@
 """The data stage: from the `data` setting to OUT/PROFILE/data/examples.jsonl."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 
 from georeason.data.builders.examples import build_examples
-from georeason.data.examples import Example, check_images, overlap, read_examples, with_validation
+from georeason.data.examples import Example, check_images, images_of, overlap, read_examples, with_validation
 from georeason.data.notes import Notes
 from georeason.data.readers import me_rsrg
 from georeason.data.readers.releases import ME_RSRG
@@ -62,9 +62,16 @@ def asked_as_released(settings: Settings, data: Data) -> Settings:
         "max_new_tokens": max(settings.max_new_tokens, longest),
     }
     asked = settings.model_copy(update={k: v for k, v in wanted.items() if k not in settings.model_fields_set})
-    room = asked.image_tokens + PROMPT_TOKENS + asked.max_new_tokens
-    limits = {name: max(getattr(asked, name), room) for name in ("sft_max_length", "grpo_max_length")}
-    return asked.model_copy(update=limits)
+    return with_room(asked, asked.image_tokens, asked.max_new_tokens, data.train)
+
+
+def with_room(
+    settings: Settings, image_tokens: int, answer_tokens: int, examples: Sequence[Example], keep: Collection[str] = ()
+) -> Settings:
+    """Raise the length limits, but for those to `keep`, so that these examples' images and an answer fit."""
+    room = image_tokens * max((len(e.all_images) for e in examples), default=1) + PROMPT_TOKENS + answer_tokens
+    names = {"sft_max_length", "grpo_max_length"} - {*keep}
+    return settings.model_copy(update={name: max(getattr(settings, name), room) for name in names})
 
 
 def _with_validation(make: sources.Make) -> tuple[list[Example], str]:
@@ -101,5 +108,5 @@ def _source(config: DataConfig, images: Path, notes: Notes, steps: AnnotationSte
             "For another format, make an examples file with `georeason data`."
         )
     check_images(examples := read_examples(given), given)
-    inputs = {"content": file_digest(given), "images": files_content(example.image for example in examples)}
+    inputs = {"content": file_digest(given), "images": files_content(images_of(examples))}
     return inputs, lambda: (examples, given.name)

@@ -45,6 +45,7 @@ def describe_model(settings: Settings, data: Data | None, words: bool = False) -
         "instruction": settings.instruction or INSTRUCTION,
         "prompt_version": exported.get("prompt_version", 1) if exported else PROMPT_VERSION,
     }
+    model |= {"load_in_4bit": True} if settings.load_in_4bit else {}
     if not settings.made_here and not settings.location_tokens:
         return model | model_content(settings.checkpoint)
     if settings.box_frame not in (None, FRAME.extent):
@@ -72,6 +73,7 @@ def open_policy(model: Mapping[str, Any], profile_folder: Path, token_budget: in
         Frame(model["box_frame"]) if model["box_frame"] else None,
         model.get("revision"),
         model.get("prompt_version", 1),
+        model.get("load_in_4bit", False),
     )
     _opened.add(backbone.model)
     cache, prefix = profile_folder / "cache", model.get("query_prefix", "")
@@ -85,7 +87,7 @@ def open_policy(model: Mapping[str, Any], profile_folder: Path, token_budget: in
 def describe_run(run: Run) -> dict[str, Any]:
     """Its base model and prompt, as `describe_model` gives them, from any folder."""
     inputs = {"prompt_version": 1} | run.record["inputs"]
-    model = {name: inputs[name] for name in (*ASKING, "checkpoint") if name in inputs}
+    model = {name: inputs[name] for name in (*ASKING, "checkpoint", "load_in_4bit") if name in inputs}
     if not (base := run.base_folder):
         return model | {"weights": [], "revision": run.inputs.get("revision")}
     if not base.is_dir():
@@ -94,7 +96,7 @@ def describe_run(run: Run) -> dict[str, Any]:
             "share a run with `georeason export`, which writes a whole model."
         )
     model |= folder_content(base) | {"checkpoint": str(base.resolve())}
-    if base != run.folder:
+    if base not in (run.folder, run.weights):
         check_same_base(run, model)
     return model
 

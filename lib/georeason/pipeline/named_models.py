@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from georeason.engine.policy import Policy
 
 # The settings that decide a checkpoint's answers. A run has stored its own.
-READING = ("image_tokens", "box_frame", "max_new_tokens", "instruction", "token_budget")
+READING = ("image_tokens", "box_frame", "max_new_tokens", "instruction", "load_in_4bit", "token_budget")
 
 
 @dataclass(frozen=True)
@@ -114,4 +114,4 @@ def _settings_of_made_model(folder: Path) -> dict[str, object]:
     made_with = Run(folder).record["settings"]
     if made_with["location_tokens"]:
         raise InputError(f"{folder} has location tokens that only its runs have learnt. Give one of those runs.")
-    return {name: made_with[name] for name in READING} | {"box_frame": FRAME.extent}
+    return {name: made_with[name] for name in READING if name in made_with} | {"box_frame": FRAME.extent}

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from huggingface_hub import ModelCardData
-from peft.tuners.lora import LoraLayer
 
 from georeason.data.examples import Example
 from georeason.data.overwrites import refuse_overwrite
@@ -24,6 +23,7 @@ from georeason.pipeline.stored import tested_on
 from georeason.runs.folders import CALIBRATION, FINISHED, RECORD, Run
 from georeason.support.errors import InputError
 from georeason.support.files import explaining_a_full_disk, held, write_json, write_text
+from georeason.train.adapters import merge_adapter
 
 # Of an earlier export. Left in place, they would be loaded with this one, or instead of it.
 REPLACED = (FINISHED, HEAD, CALIBRATION, IMAGE_SIDES, "model*.safetensors*", "*processor_config.json")
@@ -40,11 +40,10 @@ def export_model(run: Run, out: Path, dtype: str = "float32", force: bool = True
     if any(out.glob("*")) and not force:
         raise InputError(f"{out} is not empty. Choose another --out, or add --force to write into it.")
     policy = load_policy(run.folder)
-    model = policy.backbone.model.to("cpu", torch.float32)
-    for name, layer in list(model.named_modules()):
-        if isinstance(layer, LoraLayer):
-            layer.merge(safe_merge=True)
-            model.set_submodule(name, layer.get_base_layer())
+    model = policy.backbone.model
+    if quantizer := getattr(model, "hf_quantizer", None):
+        quantizer.remove_quantization_config(model)
+    merge_adapter(model.to("cpu", torch.float32))
     model.to(getattr(torch, dtype))
     inputs = {name: value for name, value in run.record["inputs"].items() if name in (*ASKING, "rendering", "data")}
     record = {"format": run.record["format"], "versions": run.record["versions"]}
@@ -91,7 +90,7 @@ def model_card(run: Run, policy: Policy) -> str:
 # {markdown_text(settings["backbone"])}, stage {markdown_text(stage)}
 
 A vision-language model for aerial images, trained with georeason from {origin}. \
-Its LoRA adapter is merged. The base model's licence and the data's terms apply.
+It is a whole model, with no adapter to load. The base model's licence and the data's terms apply.
 
 ```bash
 georeason ground IMAGE QUERY --model THIS_FOLDER

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, get_args
 
 from peft import PeftModel
 
@@ -18,18 +18,20 @@ from georeason.pipeline.evaluation import store_test_answers
 from georeason.pipeline.models import open_policy
 from georeason.runs.folders import Run
 from georeason.runs.splits import Splits
-from georeason.settings.configs import Machine, SftConfig, TrainingConfig
+from georeason.settings.configs import Machine, SftConfig, TrainingConfig, Trains
 from georeason.settings.rl import RlConfig
 from georeason.support import distributed
 from georeason.support.errors import InputError
 from georeason.support.files import write_json
-from georeason.train.adapters import TRAINED, load_weights, new_adapter
+from georeason.train.adapters import TRAINED, load_adapter, load_weights, merge_adapter, new_adapter
+from georeason.train.all_weights import AllWeights
 from georeason.train.budget import BudgetedTrainer
 from georeason.train.loop import Schedule, TreeTrainer, Validate
 from georeason.train.method import Method
 from georeason.train.rl import RLTrainer
 from georeason.train.sft import SupervisedTrainer
 
+PARTS = get_args(Trains)
 Learner = tuple[Policy, PeftModel]  # a policy, and the adapter on it that trains
 
 
@@ -42,9 +44,18 @@ def open_learner(
         raise InputError(
             f"The adapter of {start.folder} has {start.lora}, and cannot go on with {shape}. Keep its own."
         )
+    if config.trains == "all" and model.get("load_in_4bit"):
+        raise InputError("4-bit weights cannot be trained. Set load_in_4bit=false, or trains=tower for LoRA.")
+    is_base = start and model["checkpoint"] == str(start.weights)
+    if start and not is_base and PARTS.index(start.trains) > PARTS.index(config.trains):
+        raise InputError(f"{start.folder} has trains={start.trains}, and would lose weights with less. Keep its own.")
+    if start and start.weights.is_dir():
+        model = model | {"checkpoint": str(start.weights), "revision": None}
     policy = open_policy(model, machine.folder, machine.token_budget)
-    adapter = new_adapter(policy.backbone, config.lora_rank, config.lora_alpha, dropout, config.seed)
-    if start and start.lora:
+    if start and start.lora and config.trains == "all":
+        merge_adapter(load_adapter(policy.backbone, start.adapter))
+    adapter = new_adapter(policy.backbone, config.lora_rank, config.lora_alpha, dropout, config.seed, config.trains)
+    if start and start.lora and config.trains != "all":
         load_weights(adapter, start.adapter)
     return policy, adapter.eval()
 
@@ -121,7 +132,9 @@ def fit(run: Run, trainer: TreeTrainer) -> None:
 
 def save_adapter(run: Run, adapter: PeftModel) -> None:
     save = partial(adapter.save_pretrained, run.adapter, selected_adapters=[TRAINED], save_embedding_layers=False)
-    distributed.on_main_process(save)
+    distributed.on_main_process(
+        partial(adapter.backbone.save, run.weights) if isinstance(adapter, AllWeights) else save
+    )
 
 
 def _validation(policy: Policy, examples: Sequence[Example], validations: int) -> Validate | None:

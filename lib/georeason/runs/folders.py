@@ -65,7 +65,9 @@ class Run:
         record = self.record
         if "key" not in record:  # an export, or a run of version 0.4
             return digest(record["inputs"])
-        trained = sorted([*self.adapter.glob("*.safetensors"), *self.folder.glob("*.safetensors")])
+        trained = sorted(
+            path for part in (self.adapter, self.weights, self.folder) for path in part.glob("*.safetensors")
+        )
         return digest(record["key"], list(map(file_digest, trained)))
 
     @property
@@ -77,6 +79,8 @@ class Run:
         """Where its base model should be. None for a Hub model."""
         record = self.record
         checkpoint = record["inputs"]["checkpoint"]
+        if self.weights.is_dir():
+            return self.weights
         if checkpoint == ".":  # an export
             return self.folder
         if not checkpoint.startswith(f"{MADE_MODELS}/"):
@@ -88,6 +92,15 @@ class Run:
     @property
     def adapter(self) -> Path:
         return self.folder / "adapter"
+
+    @property
+    def weights(self) -> Path:
+        """A whole checkpoint, in place of an adapter, if it trained all weights."""
+        return self.folder / "weights"
+
+    @property
+    def trains(self) -> str:
+        return self.inputs.get("trains", "language")
 
     @property
     def lora(self) -> dict[str, float]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Self
 
-from georeason.data.examples import E, Example, check_images, fingerprint, rendered, rendering_of
+from georeason.data.examples import E, Example, check_images, fingerprint, images_of, rendered, rendering_of
 from georeason.data.stretch import Rendering
 from georeason.settings.combined import Settings
 from georeason.settings.configs import Machine
@@ -55,7 +55,7 @@ class Splits(Generic[E]):
 
 
 def _images_digest(examples: Sequence[Example]) -> str:
-    return digest([image.is_file() and file_digest(image) for image in dict.fromkeys(e.image for e in examples)])
+    return digest([image.is_file() and file_digest(image) for image in images_of(examples)])
 
 
 class Data(Splits[Example]):

@@ -18,6 +18,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
 DEMO, RANDOM = "demo", "random:"  # checkpoints that are made on the spot
@@ -36,6 +37,7 @@ def split_list(values: Any) -> Any:
 
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Trains = Literal["language", "projector", "tower", "all"]
 Url = Annotated[str, AfterValidator(_holds_no_secret)]
 
 
@@ -126,6 +128,7 @@ class CutConfig(CheckpointConfig):
 
 class ModelConfig(DemoConfig, CutConfig):
     location_tokens: bool = False
+    load_in_4bit: bool = False
     box_frame: PositiveInt | None = None
     instruction: str = ""
     max_new_tokens: PositiveInt = 512
@@ -144,10 +147,19 @@ class SeedConfig(Config):
 
 
 class TrainingConfig(SeedConfig):
+    trains: Trains = "language"  # by LoRA, each with those before it; or all the weights themselves
     lora_rank: PositiveInt = 8
     lora_alpha: PositiveFloat = 32
     optimizer: Literal["adamw", "muon"] = "adamw"
     weight_decay: NonNegativeFloat = 0.1
+
+    @model_validator(mode="before")
+    @classmethod
+    def _slow_down_for_all_weights(cls, values: Any) -> Any:
+        """The default learning rates are LoRA's, and ten times what the weights themselves can take."""
+        rates = cls.model_fields.keys() & {"sft_learning_rate", "grpo_learning_rate"}
+        lower = {name: cls.model_fields[name].default / 10 for name in rates}
+        return lower | values if isinstance(values, dict) and values.get("trains") == "all" else values
 
 
 class SupervisedConfig(TrainingConfig):

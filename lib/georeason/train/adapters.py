@@ -1,7 +1,8 @@
-"""LoRA adapters on a backbone's language model. One trains, and any number of frozen ones share its base weights."""
+"""LoRA adapters on a backbone. One trains, and any number of frozen ones share its base weights."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -9,18 +10,44 @@ from typing import Self
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from peft.tuners.lora import LoraLayer
+from peft.utils.integrations import dequantize_module_weight
 from safetensors.torch import load_file
 from torch import nn
 
 from georeason.backbones import Backbone
+from georeason.backbones.base import PROJECTORS
+from georeason.settings.configs import Trains
+from georeason.support.errors import InputError
+from georeason.train.all_weights import AllWeights
 
 TRAINED = "default"  # peft's name for the first adapter
 
 
-def new_adapter(backbone: Backbone, rank: int, alpha: float, dropout: float = 0.0, seed: int = 0) -> PeftModel:
+def new_adapter(
+    backbone: Backbone, rank: int, alpha: float, dropout: float = 0.0, seed: int = 0, trains: Trains = "language"
+) -> PeftModel:
+    """On the language model, and on the projector or the whole tower too. For `all`, what stands in for an adapter."""
     torch.manual_seed(seed)
-    config = LoraConfig(r=rank, lora_alpha=alpha, lora_dropout=dropout, target_modules=backbone.language_linears())
+    if trains == "all":
+        return AllWeights(backbone)
+    tower = [] if trains == "language" else backbone.tower_linears()
+    if trains == "projector" and not (tower := [name for name in tower if any(part in name for part in PROJECTORS)]):
+        raise InputError("This model's projector has no linear layer for LoRA. Set trains=tower or trains=all.")
+    targets = "|".join([backbone.language_linears(), *map(re.escape, tower)])
+    config = LoraConfig(r=rank, lora_alpha=alpha, lora_dropout=dropout, target_modules=targets)
     return get_peft_model(backbone.model, config)
+
+
+def merge_adapter(model: nn.Module) -> None:
+    """Leave a plain model that answers alike. 4-bit weights become the values that they stood for."""
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, LoraLayer):
+            base = layer.get_base_layer()
+            plain = nn.Linear(base.in_features, base.out_features, device="meta")
+            weight = dequantize_module_weight(base).detach()
+            weight = (weight + layer.get_delta_weight(TRAINED).detach()).to(weight.dtype)
+            plain.weight, plain.bias = nn.Parameter(weight, requires_grad=False), base.bias
+            model.set_submodule(name, plain)
 
 
 def load_adapter(backbone: Backbone, folder: Path) -> PeftModel:
@@ -46,14 +73,21 @@ class FrozenAdapter:
     """
 
     def __init__(self, model: PeftModel, config: LoraConfig | None = None) -> None:
+        if isinstance(model, AllWeights):
+            raise InputError(
+                "This method keeps a second model on the policy's base weights, which trains=all would change. "
+                "Set trains=tower, or give the method a model of its own."
+            )
         self.name = f"frozen{len(model.peft_config)}"
         model.add_adapter(self.name, replace(config or model.peft_config[TRAINED], lora_dropout=0.0))
         self._layers = [module for module in model.modules() if isinstance(module, LoraLayer)]
         self._switch(TRAINED)
 
     @classmethod
-    def copy_of(cls, model: PeftModel) -> Self:
-        """Of the adapter that trains, as it is now."""
+    def copy_of(cls, model: PeftModel) -> Callable[[], AbstractContextManager[None]]:
+        """Of what trains, as it is now."""
+        if isinstance(model, AllWeights):
+            return model.frozen()
         weights, frozen = get_peft_model_state_dict(model, save_embedding_layers=False), cls(model)
         set_peft_model_state_dict(model, weights, frozen.name)
         return frozen

@@ -30,22 +30,25 @@ def best_step(state: TrainerState) -> int:
 
 
 class Checkpoints(TrainerCallback):
-    """Validates at even intervals, saves then and every two minutes, and keeps the best and the last."""
+    """Validates at even intervals, saves then and about every two minutes, and keeps the best and the last."""
 
     def __init__(self, validations: int) -> None:
-        self.validations, self.saved = validations, time.monotonic()
+        self.validations, self.saved, self.stepped, self.longer = validations, time.monotonic(), 0.0, 0.0
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         before, now = (
             step * self.validations // state.max_steps for step in (state.global_step - 1, state.global_step)
         )
         control.should_evaluate = now > before
-        overdue = any(distributed.gathered([time.monotonic() - self.saved > SAVE_EVERY_SECONDS]))
+        self.stepped = time.monotonic()
+        overdue = any(distributed.gathered([self.stepped - self.saved > SAVE_EVERY_SECONDS + self.longer]))
         control.should_save = control.should_evaluate or overdue or state.global_step == state.max_steps
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         distributed.on_main_process(partial(self._keep, Path(args.output_dir), state))
         self.saved = time.monotonic()
+        if self.stepped and not any("eval_mean" in entry for entry in state.log_history[-1:]):
+            self.longer = 20 * (self.saved - self.stepped)  # a checkpoint of all weights takes a while to write
 
     @staticmethod
     def _keep(folder: Path, state: TrainerState) -> None:

@@ -21,11 +21,14 @@ class SeededDropout:
 
     def __init__(self, backbone: Backbone, adapter: PeftModel) -> None:
         self.seed, self.rows = 0, torch.empty(0)
-        layers = (module.lora_dropout for module in adapter.modules() if isinstance(module, lora.Linear))
+        layers = [m.lora_dropout for m in backbone.model.get_decoder().modules() if isinstance(m, lora.LoraLayer)]
         for number, layer in enumerate(layers):
             layer.update(
                 {name: _Layer(dropout.p, self, number) for name, dropout in layer.items() if getattr(dropout, "p", 0)}
             )
+        for module in adapter.modules():
+            if type(module) is nn.Dropout:  # the tower's, whose patches have no such position
+                module.p = 0.0
         backbone.model.model.register_forward_pre_hook(self._read_positions, with_kwargs=True)
 
     def _read_positions(self, model: nn.Module, _: Any, inputs: dict[str, Any]) -> None:

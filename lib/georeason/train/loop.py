@@ -16,6 +16,8 @@ from transformers.integrations import TensorBoardCallback
 
 from georeason.engine.policy import Policy
 from georeason.support import distributed
+from georeason.support.batching import grouped
+from georeason.train.all_weights import AllWeights, UpdateModel
 from georeason.train.callbacks import Checkpoints, Report, best_step, last_checkpoint
 from georeason.train.muon import MuonAdamW
 
@@ -85,14 +87,16 @@ class TreeTrainer(Trainer):
         kwargs["args"]._n_gpu = min(kwargs["args"].n_gpu, 1)  # else Trainer multiplies the batch by the GPUs it sees
         if schedule.optimizer == "muon":
             trained = [weight for weight in kwargs["model"].parameters() if weight.requires_grad]
-            head = [weight for weight in trained if len(weight) == 1]  # one output has nothing to orthogonalise
-            matrices, rate = [weight for weight in trained if len(weight) > 1], schedule.learning_rate
-            kwargs["optimizers"] = MuonAdamW(matrices, head, rate, rate / 10), None
+            # A vector, or a head with one output, has nothing to orthogonalise.
+            kinds, rate = grouped(trained, lambda weight: weight.ndim == 2 and len(weight) > 1), schedule.learning_rate
+            kwargs["optimizers"] = MuonAdamW(kinds[True], kinds.get(False, []), rate, rate / 10), None
         super().__init__(**kwargs)
         self.validate, self.measured = validate, defaultdict[str, list[float]](list)
         self.remove_callback(PrinterCallback)
         self.add_callback(Checkpoints(schedule.validations if validate else 0))
         self.add_callback(Report(self.label))
+        if isinstance(self.model, AllWeights):
+            self.add_callback(UpdateModel)
         for callback in self.callback_handler.callbacks:
             if isinstance(callback, TensorBoardCallback):  # by default it writes among the checkpoints, which go
                 callback.logging_dir = callback.logging_dir or str(Path(self.args.output_dir).with_name("tensorboard"))
