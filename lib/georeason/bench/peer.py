@@ -12,7 +12,29 @@ from trl import GRPOConfig, GRPOTrainer
 from georeason.data.examples import Example
 from georeason.engine.policy import Policy
 from georeason.rewards import RewardFunction
+from georeason.settings.rl import UpdateConfig
 from georeason.train.loop import Schedule
+
+# Our losses and their own clipping, in TRL's words.
+LOSSES: dict[str, dict[str, Any]] = {
+    "grpo": {"loss_type": "grpo", "epsilon_high": 0.2},
+    "dr_grpo": {"loss_type": "dr_grpo", "epsilon_high": 0.2},
+    "dapo": {"loss_type": "dapo", "epsilon_high": 0.28},
+    "gspo": {"loss_type": "grpo", "importance_sampling_level": "sequence", "epsilon": 3e-4, "epsilon_high": 4e-4},
+    "cispo": {"loss_type": "cispo"},
+    "sapo": {"loss_type": "sapo"},
+}
+
+
+def trl_options(options: UpdateConfig) -> dict[str, Any]:
+    """Keywords for `GRPOConfig`. TRL has no dynamic sampling, so `grpo_resamples` has none."""
+    settings = LOSSES[options.grpo_loss] | {"num_iterations": options.grpo_updates}
+    settings["scale_rewards"] = "group" if options.grpo_scaling == "method" else options.grpo_scaling
+    if options.grpo_clip_low is not None:
+        settings["epsilon"] = options.grpo_clip_low
+    if options.grpo_clip_high is not None:  # for CISPO, TRL takes the cap itself
+        settings["epsilon_high"] = options.grpo_clip_high + (options.grpo_loss == "cispo")
+    return settings
 
 
 def trl_dataset(policy: Policy, examples: Sequence[Example], entities: Sequence[Any]) -> Dataset:
@@ -37,15 +59,17 @@ def trl_trainer(
     beta: float,
     micro_batch: int,
     suppress: Sequence[int] = (),
+    options: UpdateConfig = UpdateConfig(),  # noqa: B008  # it is frozen
 ) -> GRPOTrainer:
-    settings = schedule.arguments(folder) | {
+    settings = schedule.arguments(folder) | trl_options(options)
+    settings |= {
+        "max_steps": schedule.steps * options.grpo_updates,  # its steps are updates
         "per_device_train_batch_size": micro_batch,
         "gradient_accumulation_steps": schedule.batch_size * generations // micro_batch,
         "num_generations": generations,
         "max_completion_length": policy.max_new_tokens,
         "temperature": temperature,
         "beta": beta,
-        "loss_type": "grpo",
         "use_bias_correction_kl": False,
         "disable_dropout": True,
         "shuffle_dataset": False,

@@ -98,7 +98,9 @@ def reinforce(
         method,
         temperature=config.grpo_temperature,
         beta=config.grpo_beta,
+        options=config,
         validate=_validation(policy, data.val, validations),
+        record=run.folder,
     )
     fit(run, trainer)
     store_test_answers(run, policy, data)

@@ -1,5 +1,7 @@
 """The settings that every RL method shares, and EAR's."""
 
+from typing import Literal
+
 from pydantic import (
     Field,
     NonNegativeFloat,
@@ -19,7 +21,18 @@ class GroupsConfig(Config):
     grpo_generations: int = Field(default=8, ge=2)
 
 
-class GrpoConfig(TrainingConfig, SamplingConfig):
+class UpdateConfig(Config):
+    """How any method's samples become updates."""
+
+    grpo_loss: Literal["grpo", "dr_grpo", "dapo", "gspo", "cispo", "sapo"] = "grpo"
+    grpo_updates: PositiveInt = 1  # on each step's samples
+    grpo_clip_low: Share | None = None  # in place of the loss's own
+    grpo_clip_high: NonNegativeFloat | None = None
+    grpo_scaling: Literal["method", "group", "batch", "none"] = "method"
+    grpo_resamples: NonNegativeInt = 0  # how often a group with equal rewards may be replaced
+
+
+class GrpoConfig(TrainingConfig, SamplingConfig, UpdateConfig):
     grpo_learning_rate: PositiveFloat = 1e-5
     grpo_warmup: Share = 0.01
     grpo_beta: NonNegativeFloat = 0.0025

@@ -1,6 +1,6 @@
 """GRPO's way of growing a tree, and its advantages (equation 6 of the EAR paper)."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -31,6 +31,21 @@ class Groups:
 
 def group_advantages(group: Sequence[Branch], rewards: Tensor) -> Sequence[Tensor]:
     """(R - mean) / (std + 1e-4), the same for every token of a sample."""
-    if rewards.min() == rewards.max():  # exactly zero, whatever the mean rounds to
-        return torch.zeros_like(rewards).unbind()
-    return ((rewards - rewards.mean()) / (rewards.std() + 1e-4)).unbind()
+    return (torch.stack([*centred_advantages(group, rewards)]) / _spread(rewards)).unbind()
+
+
+def centred_advantages(group: Sequence[Branch], rewards: Tensor) -> Sequence[Tensor]:
+    """R - mean. Equal rewards give exactly zero, whatever their mean rounds to."""
+    return (torch.zeros_like(rewards) if rewards.min() == rewards.max() else rewards - rewards.mean()).unbind()
+
+
+def _spread(rewards: Tensor) -> Tensor | float:
+    return rewards.std() + 1e-4 if len(rewards) > 1 else 1.0
+
+
+# For each `grpo_scaling`: what a group's rewards are divided by, from those and from all of the step's.
+SCALES: dict[str, Callable[[Tensor, Tensor], Tensor | float]] = {
+    "group": lambda group, step: _spread(group),
+    "batch": lambda group, step: _spread(step),
+    "none": lambda group, step: 1.0,
+}

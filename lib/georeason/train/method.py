@@ -13,7 +13,7 @@ from georeason.engine.policy import Policy
 from georeason.rewards.functions import RewardFunction
 from georeason.support.errors import InputError
 from georeason.train.grpo import Groups, group_advantages
-from georeason.train.losses import Tokens, grpo_loss
+from georeason.train.losses import Loss, grpo_loss
 
 # From the end of each question, with a seed each, to that question's root-to-leaf paths.
 # Its attribute `leaves`, if it has one, says how many, so that no more questions grow at once than fit in memory.
@@ -33,7 +33,7 @@ class Method:
     explore: Explore = Groups(8)  # noqa: RUF009  # it is frozen
     rewards: Sequence[RewardFunction | Any]  # they are added up
     advantages: Advantages = group_advantages
-    loss: Callable[[Tokens], Tensor] = grpo_loss
+    loss: Loss = grpo_loss
 
     def __post_init__(self) -> None:
         if not isinstance(self.rewards, list | tuple) or not self.rewards:
