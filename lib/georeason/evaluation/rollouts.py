@@ -35,7 +35,7 @@ def draw_rollouts(
     if not (example := next((example for example in listed(examples)[1] if example.id == name), None)):
         raise InputError(f"The examples have none with the id {name!r}. Give those that {Path(run)} was trained on.")
     ranked = sorted(groups[group], key=lambda row: -row["advantage"])
-    panels, answers, captions = [], [], {}
+    panels, answers, captions = list[Example](), [], {}
     for same in grouped(ranked, lambda row: (row["completion"], _earned(row))).values():
         key, text = str(len(panels)), printable(" ".join(same[0]["completion"].split()))
         heading = _earned(same[0]) + f" ({len(same)} samples)" * (len(same) > 1)
