@@ -13,7 +13,7 @@ from georeason.support.batching import grouped
 from georeason.support.errors import InputError
 from georeason.train.rollouts import read_rollouts
 
-START, END = 100, 140  # the characters that are shown of a long completion; its answer comes last
+START, END = 80, 130  # the characters that are shown of a long completion; its answer comes last
 
 
 def draw_rollouts(
