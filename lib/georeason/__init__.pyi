@@ -7,6 +7,7 @@ from .engine import Rollout as Rollout
 from .engine import Sampling as Sampling
 from .engine import grow as grow
 from .engine import regrow as regrow
+from .evaluation.rollouts import draw_rollouts as draw_rollouts
 from .geosolver.method import TREE_GRPO as TREE_GRPO
 from .geosolver.method import ProcessReward as ProcessReward
 from .geosolver.tree_grpo import EntropyTree as EntropyTree
@@ -27,5 +28,11 @@ from .support.errors import InputError as InputError
 from .train.grpo import Groups as Groups
 from .train.grpo import group_advantages as group_advantages
 from .train.losses import Tokens as Tokens
+from .train.losses import cispo_loss as cispo_loss
+from .train.losses import dapo_loss as dapo_loss
+from .train.losses import dr_grpo_loss as dr_grpo_loss
 from .train.losses import grpo_loss as grpo_loss
+from .train.losses import gspo_loss as gspo_loss
+from .train.losses import sapo_loss as sapo_loss
 from .train.method import Method as Method
+from .train.rollouts import read_rollouts as read_rollouts

@@ -40,7 +40,16 @@ def job(out, single):
     odd |= {"solver_scenes": 5, "solver_test_scenes": 1, "process_min_std": 0, "prm_batch": 3, "solver_max_tokens": 80}
     settings = load_settings(out=out, sft_learning_rate=1e-3, solver_steps=2, tree_chains=2, **odd)
     examples = data.prepare_data(settings)
-    ear.run_ear(settings, examples, levelled(ear.run_sft(settings, examples)), [varied])
+    ear.run_ear(settings, examples, start := levelled(ear.run_sft(settings, examples)), [varied])
+    # These need all processes' lengths and rewards. Groups of two are often equal, and so are replaced.
+    pooled = {
+        "grpo_loss": "dapo",
+        "grpo_scaling": "batch",
+        "grpo_updates": 2,
+        "grpo_resamples": 1,
+        "grpo_generations": 2,
+    }
+    ear.run_ear(settings.model_copy(update=pooled | {"variant": "dapo", "grpo_steps": 1}), examples, start, [varied])
     experiment = solver.Experiment(settings, problems.prepare_problems(settings))
     sft = levelled(solver.run_solver_sft(experiment))
     prm.run_prm(experiment)
@@ -73,7 +82,7 @@ def pairs(folders, pattern):
 
 
 @pytest.mark.parametrize(
-    "place", [*(f"runs/*/{n}" for n in ("sft", "ear", "solver_sft", "prm", "tree_grpo")), "models/demo*"]
+    "place", [*(f"runs/*/{n}" for n in ("sft", "ear", "ear-dapo", "solver_sft", "prm", "tree_grpo")), "models/demo*"]
 )
 def test_each_trainer_ends_with_the_same_weights(folders, place):
     for paths in pairs(folders, f"{place}/**/*.safetensors"):

@@ -92,7 +92,7 @@ def test_a_packed_trees_loss_and_gradients_are_its_paths(family, tmp_path):
     method = Method(explore=explore, rewards=[varied], advantages=tree_advantages)
     trainer = RLTrainer(solver, adapter, [problem], Schedule(1, 1, 0.1), tmp_path, method, temperature=0.9, beta=0.1)
     randomise_adapter(adapter)
-    (loss := sum(trainer.losses(Batch([problem])))).backward()
+    (loss := sum(trainer.losses(trainer.experience(Batch([problem]))))).backward()
     ours, [paths], plain = gradients(adapter), grown, 0
     adapter.zero_grad()
     advantages = tree_advantages(paths, torch.tensor(varied([path.tokens for path in paths])))

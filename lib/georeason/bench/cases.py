@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from georeason.bench import grpo, search, sft, trees
 from georeason.bench.workload import Job, Workload
+from georeason.train.losses import LOSSES
 
 
 class Case(NamedTuple):
@@ -19,6 +20,13 @@ class Case(NamedTuple):
 _GRPO = partial(Case, "trl.GRPOTrainer", grpo.theirs, grpo.ours)
 _ONE, _SMALL = Workload(prompts=1), Workload(side=448, new_tokens=64, prompts=1)
 _APART, _VERIFIED = "the same as separate sequences", "generate and a batched verifier"
+
+
+def _with(peer: str = "trl.GRPOTrainer", **options: Any) -> Case:
+    """`grpo_small`, with these options on both sides."""
+    return Case(peer, partial(grpo.theirs, **options), partial(grpo.ours, **options), _SMALL)
+
+
 CASES = {
     "grpo_step": _GRPO(Workload()),
     "remotezero_step": Case(
@@ -33,6 +41,10 @@ CASES = {
     "grpo_warm": _GRPO(replace(_SMALL, warm=True)),
     "grpo_qwen3_vl": _GRPO(replace(_SMALL, model="narrow-qwen3-vl")),
     "grpo_smolvlm": _GRPO(replace(_SMALL, model="narrow-smolvlm")),
+    **{f"loss_{loss}": _with(grpo_loss=loss, grpo_updates=2) for loss in LOSSES},
+    "grpo_batch_scaling": _with(grpo_scaling="batch"),
+    "grpo_async_reward": _with(reward=grpo.asynchronous_reward),
+    "grpo_resampling": _with("trl.GRPOTrainer, generating twice", grpo_resamples=1),
     "sft_epoch": Case("trl.SFTTrainer", sft.theirs, sft.ours, replace(_SMALL, prompts=16)),
     "greedy_eval": Case("batched generate", search.their_greedy, search.our_greedy, replace(_SMALL, prompts=16)),
     "process_data": Case("generate", trees.their_process_data, trees.our_process_data, _SMALL),
