@@ -1,12 +1,14 @@
 """On shrunken workloads. Nothing is timed."""
 
+import re
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
 import pytest
+import torch
 
-from georeason.bench import efficiency, gpu, scaling, search, stock, trees, workload
+from georeason.bench import counts, efficiency, gpu, scaling, search, stock, trees, workload
 from georeason.bench.cases import CASES
 from georeason.bench.shapes import SHAPES
 from georeason.engine import Sampling, grow
@@ -16,6 +18,7 @@ pytestmark = pytest.mark.slow
 SIDES = {
     f"{name}-{side}": (getattr(case, side), case.load) for name, case in CASES.items() for side in ("theirs", "ours")
 }
+SIDES = {name: side for name, side in SIDES.items() if not re.match("loss_(?!gspo)", name)}  # these differ by a word
 SIDES |= {name: (partial(scaling._tenfold, *own), scaling.SMALL) for name, own in scaling.SIZES.items()}
 
 
@@ -23,12 +26,14 @@ SIDES |= {name: (partial(scaling._tenfold, *own), scaling.SMALL) for name, own i
 def narrow(monkeypatch):
     text = {"num_hidden_layers": 1, "hidden_size": 48, "num_attention_heads": 2, "vocab_size": 400}
     for name, (family, *_) in list(SHAPES.items()):
-        monkeypatch.setitem(SHAPES, name, (family, text, {}))
+        wider = {"hidden_size": 64, "num_hidden_layers": 2} if family == "qwen3_5" else {}
+        monkeypatch.setitem(SHAPES, name, (family, text | wider, {}))
     for module in (trees, stock):
         monkeypatch.setattr(module, "PEER_MICRO_BATCH", 32)
 
 
 def shrunken(load):
+    load = replace(load, model="narrow-smolvlm") if load.model == workload.REAL_MODEL else load
     return replace(load, side=56, new_tokens=8, prompts=1, memory_gb=None)
 
 
@@ -73,3 +78,23 @@ def test_the_gpus_checks_of_agreement_run_on_a_cpu():
     checks = list(efficiency.efficiency(shrunken(workload.Workload())))
     assert [check.value < 1e-4 for check in checks if check.met is not None] == [True] * 4
     assert [check.value > 0 for check in checks if check.met is None] == [True] * 2
+
+
+def test_the_counter_agrees_with_a_worked_example():
+    def layer(inputs, weight):
+        return (inputs @ weight).relu().add(1).mul(2)
+
+    inputs, weight = torch.empty(64, 32, device="meta"), torch.empty(32, 16, device="meta")
+    product, output = 4 * (64 * 32 + 32 * 16 + 64 * 16), 4 * 64 * 16
+    with counts.Counter() as plain:
+        layer(inputs, weight)
+    with counts.Counter() as compiled:
+        torch.compile(layer, backend=compiled.backend)(inputs, weight)
+    assert (plain.launches, plain.moved, plain.held) == (4, product + 3 * 2 * output, 0)
+    assert 2 * output <= plain.peak <= 3 * output
+    assert (compiled.launches, compiled.moved, compiled.compilations) == (2, product + 2 * output, 1)
+
+
+def test_uneven_steps_compile_nothing_new():
+    load = replace(counts.LOADS[0], new_tokens=8, prompts=2)
+    assert counts.recompilations(load, 3) == 0

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from georeason.bench import grpo, search, sft, trees
-from georeason.bench.workload import Job, Workload
+from georeason.bench.workload import REAL_MODEL, Job, Workload
 from georeason.train.losses import LOSSES
 
 
@@ -45,6 +45,12 @@ CASES = {
     "grpo_batch_scaling": _with(grpo_scaling="batch"),
     "grpo_async_reward": _with(reward=grpo.asynchronous_reward),
     "grpo_resampling": _with("trl.GRPOTrainer, generating twice", grpo_resamples=1),
+    **{f"grpo_trains_{part}": _GRPO(replace(_SMALL, trains=part)) for part in ("projector", "tower", "all")},
+    "grpo_4bit": _GRPO(replace(_SMALL, load_in_4bit=True)),
+    "grpo_two_images": _GRPO(replace(_SMALL, images=2)),
+    "grpo_qwen3_5": _GRPO(replace(_SMALL, model="narrow-qwen3.5")),
+    "grpo_gemma3": _GRPO(replace(_SMALL, model="narrow-gemma3")),
+    "grpo_real": _GRPO(replace(_ONE, model=REAL_MODEL, side=512, new_tokens=32)),
     "sft_epoch": Case("trl.SFTTrainer", sft.theirs, sft.ours, replace(_SMALL, prompts=16)),
     "greedy_eval": Case("batched generate", search.their_greedy, search.our_greedy, replace(_SMALL, prompts=16)),
     "process_data": Case("generate", trees.their_process_data, trees.our_process_data, _SMALL),

@@ -46,6 +46,10 @@ def theirs(job: Job, crops: bool = False, **options: Any) -> None:
         "micro_batch": PEER_MICRO_BATCH,
         "suppress": job.load.set_lengths(policy.backbone),
     }
+    if job.load.trains == "all":  # it takes the model itself, and loads its KL reference from a folder
+        policy.backbone.save(job.folder / "model")
+        adapter = policy.backbone.model
+        adapter.config.name_or_path = str(job.folder / "model")
     trainer, chosen = trl_trainer(policy, adapter, dataset, schedule, job.folder, **method), method["options"]
     if chosen.grpo_resamples:  # TRL has no dynamic sampling. The least that it would cost there is to generate again
         generate = trainer._generate
@@ -62,7 +66,7 @@ def _setting(
     job: Job, crops: bool, reward: RewardFunction = varied_reward, **options: Any
 ) -> tuple[Policy, PeftModel, Schedule, dict[str, Any]]:
     policy = Policy(backbone := job.load.backbone(), job.load.new_tokens)
-    adapter = new_adapter(backbone, rank=8, alpha=32)
+    adapter = new_adapter(backbone, rank=8, alpha=32, trains=job.load.trains)
     rewards = [_crop_reward(policy, adapter, job)] if crops else [*ear_reward_functions(), reward]
     method = {"rewards": rewards, "temperature": TEMPERATURE, "beta": BETA, "options": UpdateConfig(**options)}
     return policy, adapter, job.schedule, method

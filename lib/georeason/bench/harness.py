@@ -7,6 +7,7 @@ import math
 import multiprocessing
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from statistics import median
@@ -18,26 +19,36 @@ import torch
 
 from georeason.bench.cases import CASES
 from georeason.bench.workload import Job, Workload
+from georeason.data.images import IMAGE_SUFFIXES
+from georeason.data.readers.folders import find_files
 from georeason.support import progress
 from georeason.support.errors import InputError
 from georeason.support.files import write_text
 
+REAL = "grpo_real"
 
-def benchmark(folder: Path, steps: int, cases: Sequence[str] = ()) -> pd.DataFrame:
-    """Median seconds per step after one to warm up, their spread, and peak memory. results.csv keeps other rows."""
+
+def benchmark(folder: Path, steps: int, cases: Sequence[str] = (), images: Path | None = None) -> pd.DataFrame:
+    """Median seconds per step after one to warm up, their spread, and peak memory. results.csv keeps other rows.
+
+    The case with real weights runs only if it is given a folder of real `images`.
+    """
     if unknown := [case for case in cases if case not in CASES]:
         raise InputError(f"Unknown case {unknown[0]!r}. Choose from: {', '.join(CASES)}.")
-    path = folder / "results.csv"
+    photos = tuple(find_files(images, *IMAGE_SUFFIXES)) if images else ()
+    if REAL in cases and not photos:
+        raise InputError(f"{REAL} needs a folder with some images. Give it as DATA, or with --images.")
+    path, cases = folder / "results.csv", cases or [case for case in CASES if photos or case != REAL]
     rows = {row["case"]: row for row in pd.read_csv(path).to_dict("records")} if path.exists() else {}
-    for case in cases or CASES:
-        rows[case] = _measure(case, steps)
+    for case in cases:
+        rows[case] = _measure(case, steps, photos if case == REAL else ())
         write_text(path, pd.DataFrame(rows.values()).to_csv(index=False, float_format="%.2f"))
-    return pd.DataFrame([rows[case] for case in cases or CASES])
+    return pd.DataFrame([rows[case] for case in cases])
 
 
-def _measure(name: str, steps: int) -> dict[Any, Any]:
+def _measure(name: str, steps: int, photos: tuple[Path, ...]) -> dict[Any, Any]:
     case = CASES[name]
-    seconds, peak = take_turns(name, {"peer": case.theirs, "ours": case.ours}, case.load, steps)
+    seconds, peak = take_turns(name, {"peer": case.theirs, "ours": case.ours}, replace(case.load, photos=photos), steps)
     peer, ours = map(median, seconds.values())
     device = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"
     row = {"case": name, "device": device, "peer": case.peer, "peer_s": peer, "ours_s": ours, "ratio": peer / ours}

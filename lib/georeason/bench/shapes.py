@@ -25,5 +25,7 @@ SHAPES: dict[str, tuple[str, dict[str, Any], dict[str, Any]]] = {
     # This one has the 3B model's ratio of vision to language FLOPs.
     "narrow-qwen2.5-vl": ("qwen2_5_vl", _NARROW, _tower(6, 160, 428, 2, fullatt_block_indexes=[5])),
     "narrow-qwen3-vl": ("qwen3_vl", _NARROW, _tower(6, 160, 640, 2)),
+    "narrow-qwen3.5": ("qwen3_5", _NARROW | {"num_hidden_layers": 8}, _tower(6, 160, 640, 2)),
+    "narrow-gemma3": ("gemma3", _NARROW | {"sliding_window": 1024}, _SMOL_TOWER),
     "narrow-smolvlm": ("idefics3", _NARROW, _SMOL_TOWER),
 }

@@ -12,19 +12,22 @@ import torch
 from PIL import Image
 from transformers import PrinterCallback, Trainer, TrainerCallback
 
-from georeason.backbones import Backbone, wrap
+from georeason.backbones import Backbone, load_backbone, wrap
 from georeason.backbones.tiny import random_model
 from georeason.bench.shapes import SHAPES
 from georeason.data.answers import INSTRUCTION
+from georeason.data.images import open_image
 from georeason.geosolver.tasks.problems import Problem
 from georeason.geosolver.tasks.traces import FORMATS
 from georeason.remotezero.verifiers import QUESTION
+from georeason.settings.configs import Trains
 from georeason.support.batching import batches
 from georeason.support.devices import default_device
 from georeason.train.loop import Schedule
 
 TEMPERATURE, BETA, RATE = 0.9, 0.0025, 1e-5
 QUERY = "the ship nearest to the bridge in the upper left"
+REAL_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 DEVICE = default_device()
 # On a GPU, the most that fits without checkpointing. On a CPU, the fastest and smallest of 1, 2 and 8.
 PEER_MICRO_BATCH = {"cuda": 4, "cpu": 1}[DEVICE]
@@ -49,8 +52,14 @@ class Workload:
     uneven: bool = False  # a completion stops at random, after a third of `new_tokens` on average
     warm: bool = False  # every step has the same images
     memory_gb: float | None = None  # of a GPU, if less than all of it may be used
+    images: int = 1  # in a prompt
+    trains: Trains = "language"
+    load_in_4bit: bool = False
+    photos: tuple[Path, ...] = ()  # real images, in place of noise
 
     def backbone(self) -> Backbone:
+        if self.model not in SHAPES:
+            return load_backbone(self.model, math.ceil(self.side / 28) ** 2)
         family, text, vision = SHAPES[self.model]
         words = list(
             dict.fromkeys(re.findall(r" ?[A-Za-z]{2,}", INSTRUCTION + QUERY + QUESTION + FORMATS["grounding"]))
@@ -64,7 +73,10 @@ class Workload:
                 model, processor = random_model(family, words + fillers, text, vision)
         finally:
             torch.set_default_dtype(torch.float32)
-        return wrap(model, processor, math.ceil(self.side / 28) ** 2)
+        backbone = wrap(model, processor, math.ceil(self.side / 28) ** 2)
+        if self.load_in_4bit:
+            quantize(backbone)
+        return backbone
 
     def set_lengths(self, backbone: Backbone) -> list[int]:
         """Make completions as long as they should be. Returns the tokens that a peer must suppress for that."""
@@ -91,11 +103,15 @@ class Job:
         rng, load, problems = np.random.default_rng(0), self.load, []
         self.folder.mkdir(exist_ok=True)
         for number in range(load.prompts * (1 if load.warm else self.steps)):
-            path = self.folder / f"{number}.jpg"
-            Image.fromarray(rng.integers(0, 256, (load.side, load.side, 3), dtype=np.uint8)).save(path)
+            *earlier, path = paths = [self.folder / f"{'earlier' * n}{number}.jpg" for n in range(load.images)][::-1]
+            for each in paths:
+                noise = Image.fromarray(rng.integers(0, 256, (load.side, load.side, 3), dtype=np.uint8))
+                (open_image(load.photos[number % len(load.photos)]) if load.photos else noise).save(each)
             fields: dict[str, Any] = {"split": "train", "entities": [{"role": "subject", "box": (0, 0, 99, 99)}]}
             think = "".join(f" w{word}" for word in rng.integers(50, size=load.new_tokens))
-            problems.append(Problem(id=str(number), image=path, query=QUERY, think=think, **fields))
+            problems.append(
+                Problem(id=str(number), image=path, earlier_images=tuple(earlier), query=QUERY, think=think, **fields)
+            )
         return problems
 
     @property
@@ -113,6 +129,25 @@ class Job:
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(_Turns(self.hand_over))
         trainer.train()
+
+
+def quantize(backbone: Backbone) -> list[torch.Tensor]:
+    """As `load_in_4bit` does, to a model that has no files. Returns the tensors that are kept beside the weights."""
+    import bitsandbytes as bnb
+
+    layers, scales = backbone.model.get_decoder().layers, []
+    for name, plain in [pair for pair in layers.named_modules() if isinstance(pair[1], torch.nn.Linear)]:
+        options = {"quant_type": "nf4", "compress_statistics": False}
+        layer = bnb.nn.Linear4bit(
+            plain.in_features, plain.out_features, False, plain.weight.dtype, device="meta", **options
+        )
+        packed, state = bnb.functional.quantize_4bit(plain.weight.data, **options)
+        layer.weight = bnb.nn.Params4bit(packed, False, state, module=layer, bnb_quantized=True, **options)
+        layer.bias, layer.support_avx512bf16_for_cpu = plain.bias, False
+        layers.set_submodule(name, layer)
+        scales.append(state.absmax)
+    backbone.model.is_loaded_in_4bit = True
+    return scales
 
 
 def varied_reward(completion_ids: list[list[int]], **_: Any) -> list[float]:

@@ -10,6 +10,7 @@ from georeason.backbones import Backbone, View
 from georeason.data.answers import INSTRUCTION, Entity, parse_answer, parse_leniently, remap_entities, write_answer
 from georeason.data.examples import Example, Prediction, by_image
 from georeason.engine import Branch, Node, Sampling, Tree, VisionCache, grow, tokens_that_fit
+from georeason.kernels.fused import kept_values
 from georeason.support import distributed
 from georeason.support.errors import InputError
 from georeason.support.progress import Progress
@@ -17,6 +18,7 @@ from georeason.support.progress import Progress
 T = TypeVar("T")
 R = TypeVar("R")
 TOKEN_BUDGET = 4096  # of a micro-batch. Batches without gradients grow and shrink with it
+CPU_BYTES = 2**27  # of a micro-batch's activations
 MAX_ROWS = 256  # examples decoded together, whatever the token budget allows
 
 
@@ -118,6 +120,14 @@ class Policy:
             return prediction.model_copy(update={"entities": in_pixels})
 
         return list(map(reread, predictions))
+
+    @property
+    def micro_batch_tokens(self) -> int:
+        """On a CPU, a wide model is no faster in large micro-batches, and only takes more memory."""
+        text = self.backbone.model.config.text_config
+        each = 4 * text.num_hidden_layers * kept_values(self.backbone)
+        fitting = TOKEN_BUDGET if self.backbone.head.weight.is_cuda else min(TOKEN_BUDGET, CPU_BYTES // each)
+        return fitting * self.token_budget // TOKEN_BUDGET
 
     def questions_at_once(self, answers: int) -> int:
         """How many fit in memory with this many answers each. Without gradients, a token needs a small part of it."""

@@ -77,13 +77,18 @@ def _lora_layers(layer: nn.Module) -> list[lora.LoraLayer]:
     return [linear for part in layer.children() for linear in part.children() if isinstance(linear, lora.LoraLayer)]
 
 
+def kept_values(backbone: Backbone) -> int:
+    """How many a compiled layer keeps of each token, for the backward pass."""
+    text = backbone.model.config.text_config
+    return 3 * text.intermediate_size + 10 * text.hidden_size
+
+
 def _layers_that_fit(backbone: Backbone, tokens: int, compiled: bool) -> int:
     """How many layers can keep their activations for the backward pass. The others compute them again."""
-    text, first = backbone.model.config.text_config, backbone.model.get_decoder().layers[0]
+    first = backbone.model.get_decoder().layers[0]
     if first.gradient_checkpointing and first.training:
         return 0
-    values = 3 * text.intermediate_size + 10 * text.hidden_size  # that a compiled layer keeps of each token
-    each = tokens * values * backbone.head.weight.element_size() * (1 if compiled else 2)
+    each = tokens * kept_values(backbone) * backbone.head.weight.element_size() * (1 if compiled else 2)
     return int(0.8 * free_bytes(backbone.device) / each) - 3  # a layer's backward pass, and the logits
 
 

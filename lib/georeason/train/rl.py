@@ -144,7 +144,8 @@ class RLTrainer(TreeTrainer):
         # Without a KL term, a path with no advantage has no gradient in any of our losses.
         skip = not self.beta and getattr(self.loss, "func", self.loss) in LOSSES.values()
         useful = [i for i, advantage in enumerate(batch.advantages) if not skip or advantage.any()]
-        parts = [[useful[i] for i in part] for part in micro_batches([paths[i] for i in useful], policy.token_budget)]
+        places = micro_batches([paths[i] for i in useful], policy.micro_batch_tokens)
+        parts = [[useful[i] for i in part] for part in places]
 
         def logprobs_of(part: list[int]) -> list[Tensor]:
             return score(policy.backbone, [paths[i] for i in part], self.sampling.temperature)

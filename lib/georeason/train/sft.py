@@ -48,5 +48,5 @@ class SupervisedTrainer(TreeTrainer, SFTTrainer):
         self.dropout.seed = hash((self.args.seed, self.state.global_step))
         answers = self.policy.targets([example for group in batch.items for example in group])
         batch.terms = sum(len(answer.nodes) for answer in answers)
-        for indices in micro_batches(answers, self.policy.token_budget):
+        for indices in micro_batches(answers, self.policy.micro_batch_tokens):
             yield -torch.cat(score(self.policy.backbone, [answers[i] for i in indices])).sum() / batch.terms
