@@ -25,6 +25,7 @@ from georeason.pipeline.data import asked_as_released, prepare_data
 from georeason.pipeline.ear import check_examples
 from georeason.pipeline.models import describe_model, open_policy
 from georeason.pipeline.preflight import preflight
+from georeason.pipeline.training import taught_examples
 from georeason.rewards import ear_reward
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.splits import Data
@@ -105,7 +106,7 @@ def _check(data: Data, run: Run, config: CheckConfig, _: Machine) -> None:
     if config.location_tokens:
         del policy  # one model at a time
         policy = open_policy(models["trained"], config.folder, config.token_budget)
-    taught = sorted(data.with_reasoning or data.train, key=lambda example: not example.entities)[:OVERFIT_EXAMPLES]
+    taught = sorted(taught_examples(data.train, config), key=lambda example: not example.entities)[:OVERFIT_EXAMPLES]
     confirm("engine", check_engine, policy, taught[0])
     confirm("lengths", _lengths_finding, policy, config, data)
     confirm("tags", check_tags, policy, taught)
@@ -191,7 +192,7 @@ def check_engine(policy: Policy, example: Example, tokens: int = 16) -> str:
 
 
 def _lengths_finding(policy: Policy, config: CheckConfig, data: Data) -> str:
-    policy.check_lengths(data.with_reasoning, config.sft_max_length, taught=True)
+    policy.check_lengths(taught_examples(data.train, config), config.sft_max_length, taught=True)
     policy.check_lengths(data.train, config.grpo_max_length, taught=False)
     return f"all {len(data.train)} training examples fit"
 

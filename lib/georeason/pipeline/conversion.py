@@ -97,6 +97,7 @@ def _beside(out: Path, name: str) -> Path:
 
 def _check_options(job: Conversion) -> None:
     """An option that cannot act on the format is refused, and never ignored."""
+    named = [name for name in DETECTION if name != "nwpu"]  # whose files name the classes
     if job.absent_share and (job.tasks or job.format not in (*DETECTION, GENERATED)):
         raise InputError("--absent-share needs detection labels or scenes, and does not go with --tasks. Leave it out.")
     if job.plain and job.reasoning_share and "reasoning_share" in job.model_fields_set:
@@ -109,8 +110,8 @@ def _check_options(job: Conversion) -> None:
         "--chips": (job.chips, DETECTION),
         "--plain": (job.plain, DETECTION),
         "--split new": (job.split == "new", DETECTION),
-        "--names": (job.names, [*DETECTION][1:]),
-        "--class-name": (job.class_name, [*DETECTION][1:]),
+        "--names": (job.names, named),
+        "--class-name": (job.class_name, named),
         "--class-property": (job.class_property, (*XML, "coco", "csv", *VECTORS)),
         "--ignore-sizes": (job.ignore_sizes, (*XML, "coco", "labelme", "csv")),
         "--frame": (job.frame, CHATS),

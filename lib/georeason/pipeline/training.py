@@ -18,7 +18,7 @@ from georeason.pipeline.evaluation import store_test_answers
 from georeason.pipeline.models import open_policy
 from georeason.runs.folders import Run
 from georeason.runs.splits import Splits
-from georeason.settings.configs import Machine, SftConfig, TrainingConfig, Trains
+from georeason.settings.configs import Machine, SftConfig, TaughtConfig, TrainingConfig, Trains
 from georeason.settings.rl import RlConfig
 from georeason.support import distributed
 from georeason.support.errors import InputError
@@ -60,7 +60,7 @@ def open_learner(
     return policy, adapter.eval()
 
 
-def taught_examples(train: Sequence[Example], config: SftConfig) -> list[Example]:
+def taught_examples(train: Sequence[Example], config: TaughtConfig) -> list[Example]:
     """Those with reasoning, as in EAR. All labelled ones if none has any, or if `sft_all` is set."""
     labelled = [example for example in train if not example.unlabelled]
     return labelled if config.sft_all else [example for example in labelled if example.think is not None] or labelled

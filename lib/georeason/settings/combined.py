@@ -9,7 +9,7 @@ from pydantic import (
     PrivateAttr,
 )
 
-from georeason.settings.configs import DataConfig, Machine, ModelConfig, SftConfig, SupervisedConfig, split_list
+from georeason.settings.configs import DataConfig, Machine, ModelConfig, SftConfig, TaughtConfig, split_list
 from georeason.settings.geosolver import (
     GeoSolverSettings,
 )
@@ -17,7 +17,7 @@ from georeason.settings.remotezero import RemoteZeroSettings
 from georeason.settings.rl import EarConfig, GroupsConfig, GrpoConfig
 
 
-class CheckConfig(Machine, ModelConfig, SupervisedConfig, GrpoConfig, GroupsConfig):
+class CheckConfig(Machine, ModelConfig, TaughtConfig, GrpoConfig, GroupsConfig):
     """`make check` tries the machine too."""
 
 

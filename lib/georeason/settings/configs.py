@@ -168,8 +168,11 @@ class SupervisedConfig(TrainingConfig):
     sft_dropout: Share = 0.05
 
 
-class SftConfig(SupervisedConfig):
+class TaughtConfig(SupervisedConfig):
     sft_all: bool = False  # train on the examples without reasoning too
+
+
+class SftConfig(TaughtConfig):
     sft_epochs: PositiveFloat = 3
     sft_batch: PositiveInt = 16
     sft_validations: NonNegativeInt = 6  # with none, the last checkpoint is kept
