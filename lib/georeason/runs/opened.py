@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -20,10 +20,11 @@ _watched: list[tuple[Run, set[Path]]] = []  # with the files that need no furthe
 
 
 @contextmanager
-def noting_opened_files(run: Run, known: Collection[Path]) -> Iterator[None]:
+def noting_opened_files(run: Run, known: Iterable[Path]) -> Iterator[None]:
     """Each file is noted when it is first read, so a run that is killed has it too. `known` ones count already."""
     _listen()
-    _watched.extend([(run, set(known))] * (distributed.place()[0] == 0))
+    if distributed.place()[0] == 0:
+        _watched.append((run, set(known)))
     try:
         yield
     finally:

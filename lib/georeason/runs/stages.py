@@ -66,9 +66,10 @@ class Stage(Generic[C]):
             if not run.finished:
                 if self.data:
                     self.data.check_unchanged()
-                images = {example.image for example in self.data.train} if self.data else ()
+                method = [self.method] if self.method else []
+                images = (example.image for example in self.data.train) if self.data else ()
                 with noting_opened_files(run, images) if self._reached.callables else nullcontext():
-                    self.work(run, self.config, Machine.of(settings), *[self.method] * bool(self.method))
+                    self.work(run, self.config, Machine.of(settings), *method)
         return run
 
     @cached_property
