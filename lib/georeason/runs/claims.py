@@ -1,6 +1,7 @@
 """Which run may stand for a stage, and what becomes of the others. None is ever deleted."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
@@ -62,10 +64,10 @@ class Identity:
 
 
 def claim(run: Run, identity: Identity, settings: Settings) -> None:
-    """Leave in the run's folder a run of this identity: the one that is there, an earlier one, or a new one."""
+    """Leave in the run's folder a run of this identity: the one there, an earlier one, a twin, or a new one."""
     if not run.begun and any(not path.name.startswith(".") for path in run.folder.glob("*")):
         raise InputError(f"{run.folder} holds files that georeason did not write. Move them, or choose another OUT.")
-    known = [run] * run.begun + run.superseded()
+    known = [run, *run.superseded()] if run.begun else run.superseded()
     chosen = next(filter(identity.is_that_of, known), None) or _stale(run, known, identity, settings)
     if run.begun and chosen != run:
         _set_aside(run, identity.other_inputs(run, settings))
@@ -73,10 +75,12 @@ def claim(run: Run, identity: Identity, settings: Settings) -> None:
         refuse_if_in_use(chosen.folder)
         shutil.rmtree(run.folder, ignore_errors=True)  # at most a scratch file that a kill left
         chosen.folder.rename(run.folder)
+    asked = {"settings": settings.model_dump(mode="json"), "typed": settings.typed}
+    if not chosen and (chosen := _twin(run, identity, settings)):
+        _share(chosen, run, asked)
     if not chosen:
-        record = {"format": FORMAT, "inputs": identity.inputs, "settings": settings.model_dump(mode="json")}
-        record |= {"typed": settings.typed, "versions": _versions(), "key": digest(identity.inputs, identity.code)}
-        write_json(run.folder / RECORD, record | {"code": identity.code})
+        record = {"format": FORMAT, "inputs": identity.inputs, **asked, "versions": _versions()}
+        write_json(run.folder / RECORD, record | {"key": digest(identity.inputs, identity.code), "code": identity.code})
     elif not identity.is_that_of(run):
         _keep(run, identity)
 
@@ -119,6 +123,35 @@ def _stale(run: Run, known: list[Run], identity: Identity, settings: Settings) -
             f"To leave it in place, choose another OUT. {redo}\n{how}"
         )
     return None
+
+
+def _twin(run: Run, identity: Identity, settings: Settings) -> Run | None:
+    """The same stage, finished under another variant's or ablation's name. One of other code only if that is kept."""
+    if run.folder.parent.parent != settings.folder / "runs":
+        return None
+    name = _stage_name(run.folder)
+    folders = sorted(run.folder.parent.glob("*/")) + sorted(run.folder.parent.glob(f"{SUPERSEDED}/*/"))
+    others = [other for other in map(Run, folders) if other.finished and _stage_name(other.folder) == name]
+    keeping = is_listed(run.folder, settings.keep_stale) and not wants_redo(run.folder, settings)
+    kept = (other for other in others if keeping and not identity.other_inputs(other, settings))
+    return next(filter(identity.is_that_of, others), None) or next(kept, None)
+
+
+def _share(twin: Run, run: Run, asked: Mapping[str, Any]) -> None:
+    """By hard links, so it takes no room, has the twin's key, and stays whole when the twin is replaced."""
+
+    def link(source: str, target: str) -> None:
+        try:
+            os.link(source, target)
+        except OSError:  # a file system without them
+            shutil.copy2(source, target)
+
+    with in_use([twin.folder]), TemporaryDirectory(prefix=".", dir=run.folder.parent) as scratch:
+        copy = shutil.copytree(twin.folder, Path(scratch, run.folder.name), copy_function=link)
+        write_json(copy / RECORD, {"shared_with": twin.folder.name} | twin.record | {**asked})
+        shutil.rmtree(run.folder, ignore_errors=True)
+        copy.rename(run.folder)
+    print(f"{run.folder} has the inputs of {twin.folder.name}, and shares its files.")
 
 
 def _keep(run: Run, identity: Identity) -> None:
