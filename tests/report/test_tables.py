@@ -1,23 +1,18 @@
 """Tables from runs whose predictions are written here, so that every figure can be worked out."""
 
-import re
 import shutil
 
 import pandas as pd
 import pytest
-from support import noise_examples
+from written_runs import finish, four_examples
 
-from georeason.data.examples import Prediction, write_records
 from georeason.ear.results import STAGES, finished_runs
 from georeason.ear.statistics import example_facts, table1_forms
-from georeason.evaluation.tables import Table, long_form, write_table
+from georeason.evaluation.tables import write_table
 from georeason.geosolver.report.alignment import seed_runs
 from georeason.pipeline.report import write_page, write_tables
 from georeason.remotezero.tables import ablations
-from georeason.runs.claims import Identity
 from georeason.runs.folders import run_folder
-from georeason.runs.splits import Data
-from georeason.runs.stages import stage
 from georeason.settings import load_settings
 from georeason.settings.loading import ablation_values
 from georeason.support.files import write_json
@@ -25,20 +20,7 @@ from georeason.support.files import write_json
 
 @pytest.fixture
 def data(tmp_path):
-    return Data(tmp_path, [], [], noise_examples(tmp_path, 4, "test"), "these")
-
-
-def finish(data, name, right, /, seed=0, ablation="", backbone="", code=(), **inputs):
-    settings = load_settings("paper", out=data.path, seed=seed, ablation=ablation, backbone=backbone)
-    with stage(
-        run_folder(settings, name), Identity({"data": "these", "seed": seed} | inputs, dict(code)), settings
-    ) as run:
-        for file in ("predictions", "lenient", "shuffled_images", "median_box"):
-            write_records(
-                run.folder / f"{file}.jsonl",
-                [Prediction(id=e.id, entities=e.entities) for e in data.test[: right + (file == "lenient")]],
-            )
-    return run
+    return four_examples(tmp_path)
 
 
 def tables(data):
@@ -183,23 +165,4 @@ def test_names_stay_text_in_every_format(tmp_path):
     write_table(pd.DataFrame({"the_name": ["=a_b|<i>&"], "value": [-1.0]}), tmp_path, "t", "50% of a_b")
     assert "'=a_b|<i>&,-1.00" in (tmp_path / "t.csv").read_text()
     assert r"=a_b\|\<i\>\&" in (tmp_path / "t.md").read_text()
-    assert all(text in (tmp_path / "t.tex").read_text() for text in (r"50\% of a\_b", r"the\_name", r"\&"))
-
-
-def test_a_notebook_shows_variants_side_by_side_and_names_as_text():
-    rows = [
-        ("<b>", "sub", 1, 0.5, 2),
-        ("<b>", "obj", 3, None, None),
-        ("ear", "sub", 4, 3, 5),
-        ("ear", "mean", None, None, None),
-    ]
-    table = long_form(
-        dict(zip(("variant", "metric", "value", "ci_low", "ci_high"), row, strict=True), task="t") for row in rows
-    )
-    cells = re.findall(r"<t[hd] [^>]*>(.*)</t[hd]>", Table(table, "<i>").html)
-    assert cells == [
-        *("task", "metric", "&lt;b&gt;", "ear"),
-        *("t", "sub", "1.0 (0.5 to 2.0)", "4.0 (3.0 to 5.0)"),
-        *("t", "obj", "3.0", ""),
-        *("t", "mean", "", "missing"),
-    ]
+    assert all(text in (tmp_path / "t.tex").read_text() for text in (r"50\% of a\_b", r"=a\_b\textbar", r"\&"))

@@ -9,6 +9,7 @@ from georeason.data.answers import reasoning_of
 from georeason.data.examples import Example, Prediction
 from georeason.ear.failures import outcomes
 from georeason.evaluation.figures import COLUMNS, draw_boxes, panel_grid, printable, running_mean, spread
+from georeason.evaluation.names import label
 
 
 def draw_cases(examples: Sequence[Example], predictions: Sequence[Prediction], title: str = "") -> Figure:
@@ -30,10 +31,10 @@ def draw_rewards(logs: Mapping[str, Sequence[dict[str, float]]], title: str = ""
     """Several GRPO runs on the same axes, as running means. Each run's rewards have its own weights."""
     names = ["reward", "rewards/format", "rewards/entity", "entities_per_answer"]
     figure, panels = panel_grid(len(names), title, height=2.8)
-    for label, log in logs.items():
+    for variant, log in logs.items():
         table = pd.DataFrame(log).set_index("step").reindex(columns=names).dropna(how="all")
         for axes, name in zip(panels, names, strict=True):
-            axes.plot(running_mean(table[name]), label=label)
-            axes.set(title=name, xlabel="step")
+            axes.plot(running_mean(table[name]), label=label(variant))
+            axes.set(title=label(name), xlabel="Step")
     panels[0].legend(fontsize=8)
     return figure

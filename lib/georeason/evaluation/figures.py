@@ -1,4 +1,4 @@
-"""Boxes on images, training curves, and a drawn token tree."""
+"""Boxes on images, training curves, compared runs and a drawn token tree; and a figure as files for a paper."""
 
 import inspect
 import textwrap
@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 import seaborn as sns
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -18,6 +19,9 @@ from georeason.data.examples import Example, Prediction
 from georeason.data.images import open_image
 from georeason.engine import Branch, Node
 from georeason.engine.policy import Policy
+from georeason.evaluation.layout import main_metric, run_names
+from georeason.evaluation.names import label, main_label
+from georeason.support.files import replacing
 
 COLUMNS = 4
 REWARD_CURVES = ("reward", "rewards/format", "rewards/entity", "rewards/relation")
@@ -35,6 +39,29 @@ def panel_grid(panels: int, title: str, height: float) -> tuple[Figure, list[Axe
     rows = -(-panels // columns)
     figure = titled_figure(title, height * rows + 0.5, 3.2 * max(columns, 3))
     return figure, [figure.add_subplot(rows, columns, number + 1) for number in range(panels)]
+
+
+def write_figure(figure: Figure, folder: Path, name: str, origin: str) -> str:
+    """Write NAME.png and NAME.pdf without the title. That goes into their metadata, as the caption that is returned."""
+    for axes in (axes for axes in figure.axes if not axes.images):  # a picture's title is a user's query
+        legend = axes.get_legend()
+        for text in (axes.title, axes.xaxis.label, axes.yaxis.label, *(legend.get_texts() if legend else ())):
+            text.set_text(label(text.get_text()) if text.get_parse_math() else text.get_text())
+    lines = [*figure.get_suptitle().splitlines(), origin]
+    caption = " ".join(line if line.endswith((".", "?")) else f"{line}." for line in lines if line)
+    titles = [text for text in figure.texts if text.get_text() == figure.get_suptitle()]
+    layout = figure.get_layout_engine()
+    for title in titles:
+        title.set(visible=False, in_layout=False)
+    with replacing(folder / f"{name}.png") as scratch:
+        figure.savefig(scratch, dpi=110, metadata={"Description": caption})
+    figure.set_layout_engine("none")  # it is laid out now
+    with replacing(folder / f"{name}.pdf") as scratch, rc_context({"pdf.fonttype": 42}):  # publishers refuse Type 3
+        figure.savefig(scratch, dpi=150, metadata={"Subject": caption, "CreationDate": None})
+    figure.set_layout_engine(layout)
+    for title in titles:
+        title.set(visible=True, in_layout=True)
+    return caption
 
 
 def show_image(axes: Axes, image: Path) -> None:
@@ -96,7 +123,28 @@ def draw_curves(log: Sequence[dict[str, float]], names: Sequence[str] = GRPO_CUR
         else:
             sns.lineplot(values, alpha=0.25, color="C0", ax=axes)
             sns.lineplot(running_mean(values), color="C0", ax=axes)
-        axes.set(title=name.replace("eval_", "validation "), ylabel="")
+        axes.set(title=label(name), xlabel="Step", ylabel="")
+    return figure
+
+
+def draw_comparison(table: pd.DataFrame, title: str = "") -> Figure:
+    """Each run's main metric, and its paired difference from the first run, with 95% intervals."""
+    names, main = run_names(table), main_metric(table["metric"])
+    rows = table[table["metric"] == main]
+    figure = titled_figure(title, 0.35 * len(rows) + 1.3, width=7.5)
+    scores, gains = figure.subplots(1, 2, sharey=True)
+    panels = {scores: ("value", "ci_low", "ci_high"), gains: ("difference", "difference_low", "difference_high")}
+    for axes, (value, low, high) in panels.items():
+        axes.hlines(range(len(rows)), rows[low], rows[high])
+        axes.plot(rows[value], range(len(rows)), "o")
+        axes.grid(axis="x", alpha=0.3)
+    gains.axvline(0, color="grey", linewidth=1)
+    gains.set_xlabel("Difference from the first, in points")
+    scores.set(xlabel=f"{main_label(main)}, in percent", ylim=(len(rows) - 0.5, -0.5))
+    ticks = [", ".join(filter(None, row)) for row in names.to_numpy()]
+    scores.set_yticks(range(len(rows)), [textwrap.fill(tick, 40, max_lines=2) for tick in ticks], parse_math=False)
+    if list(names) != ["run"]:
+        scores.set_title(textwrap.fill(", ".join(names), 60), loc="left", fontsize=10, parse_math=False)
     return figure
 
 

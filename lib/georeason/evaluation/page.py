@@ -1,46 +1,107 @@
 """One self-contained HTML page of all that a profile has finished. The template escapes every value."""
 
 import base64
-import csv
+import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader
+from PIL import Image
 
-from georeason.runs.folders import Run
+from georeason.data.answers import COLOURS, Entity
+from georeason.evaluation.findings import findings
+from georeason.evaluation.layout import lay_out
+from georeason.evaluation.markup import as_html, legend
+from georeason.evaluation.names import label, terms_in
+from georeason.evaluation.tables import read_table
+from georeason.runs.folders import FINISHED, Run
+from georeason.support.batching import grouped
 from georeason.support.files import read_json, write_json, write_text
 
 PAGE = "report.html"
-FIRST = ("table2", "lenient", "table3", "table4", "remotezero", "geosolver", "search")
+MAIN = ("table2", "table3", "table4", "remotezero", "geosolver", "search")  # open, as sweeps are; the rest is folded
+NEXT = ("reported", "lenient", "details", "remotezero_gains", "alignment", "search_gains")
+PICTURE_SIDE = 640
+PHONE_COLUMNS = 3
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A test example, with what a run answered."""
+
+    query: str
+    image: Image.Image
+    true_boxes: Sequence[Entity]
+    true_text: str
+    boxes: Sequence[Entity]
+    completion: str
+
+    @property
+    def jpeg(self) -> str:
+        small, file = self.image.convert("RGB"), io.BytesIO()
+        small.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+        small.save(file, "JPEG", quality=90)
+        return base64.b64encode(file.getvalue()).decode()
 
 
 def note_origin(output: Path, runs: Iterable[Run]) -> None:
     """Record the runs that a file in tables/ or figures/ shows, so that the page can tell when one is replaced."""
-    write_json(_origin_file(output), {run.folder.relative_to(output.parents[1]).as_posix(): run.key for run in runs})
+    profile = output.parents[1]
+    shown = (run for run in runs if run.folder.is_relative_to(profile))
+    write_json(_origin_file(output), {run.folder.relative_to(profile).as_posix(): run.key for run in shown})
 
 
-def render_page(folder: Path, answers: dict[str, list[tuple[str, str]]]) -> Path:
-    """`folder` is a profile's. `answers` are some queries and completions, by run."""
-    tables = sorted(folder.glob("tables/[!.]*.csv"), key=lambda path: ((*FIRST, path.stem).index(path.stem), path.stem))
+def render_page(folder: Path, answers: Mapping[str, Sequence[Answer]]) -> Path:
+    """`folder` is a profile's. `answers` are by run."""
+    tables = [_table(path) for path in sorted(folder.glob("tables/[!.]*.csv"), key=_place)]
     figures = [
-        {"name": path.stem, "image": base64.b64encode(path.read_bytes()).decode(), "replaced": _replaced_runs(path)}
-        for path in sorted(folder.glob("figures/[!.]*.png"))
+        _about(path) | {"image": base64.b64encode(path.read_bytes()).decode()}
+        for path in sorted(folder.glob("figures/[!.]*.png"), key=_place)
     ]
-    runs = {run.name: run for run in map(Run, sorted(folder.glob("runs/*/*/"))) if run.finished}
+    runs = [run for run in map(Run, sorted(folder.glob("runs/*/*/"))) if run.finished]
+    made = grouped((run for run in runs if "shared_with" not in run.record), lambda run: run.folder.parent.name)
+    stages = {model: list(map(_stage, sorted(ours, key=_finished_at))) for model, ours in made.items()}
+    terms = terms_in(" ".join(map(str, [stages, *tables])))
     template = Environment(loader=PackageLoader(__package__, ""), autoescape=True).get_template("page.html.jinja")
-    parts = {"tables": list(map(_table, tables)), "figures": figures, "answers": answers, "runs": runs}
-    write_text(folder / PAGE, template.render(profile=folder.name, **parts))
+    parts = {"tables": tables, "figures": figures, "answers": answers, "runs": runs, "stages": stages, "terms": terms}
+    write_text(folder / PAGE, template.render(profile=folder.name, colours=COLOURS, **parts))
     return folder / PAGE
 
 
+def _place(output: Path) -> tuple[int, str]:
+    order = (*MAIN, *NEXT, output.stem)
+    return -1 if output.stem.startswith("sweep-") else order.index(output.stem), output.stem
+
+
 def _table(path: Path) -> dict[str, Any]:
-    with path.open(encoding="utf-8", newline="") as file:
-        header, *rows = csv.reader(file)
-    titled = path.with_suffix(".md")
+    grids = lay_out(table := read_table(path), path.stem)
+    method, found = findings(path.stem, table)
+    strips = [strip for grid in grids for strip in grid.in_strips(PHONE_COLUMNS)]
+    narrow = as_html(strips) if len(strips) > len(grids) else ""
+    shown = {"html": as_html(grids), "narrow": narrow, "legend": legend(grids)}
+    return _about(path) | shown | {"open": _place(path)[0] < len(MAIN), "method": method, "findings": found}
+
+
+def _about(output: Path) -> dict[str, Any]:
+    """A caption is the first line of the Markdown file: a title, and then what it was measured on."""
+    titled = output.with_suffix(".md")
     caption = re.sub(r"\\(.)", r"\1", titled.read_text("utf-8").partition("\n")[0]) if titled.exists() else ""
-    return {"name": path.stem, "caption": caption, "header": header, "rows": rows, "replaced": _replaced_runs(path)}
+    title, *origin = re.split(r"(?:^| )(?=Profile \S+, model )", caption, maxsplit=1)
+    return {"name": output.stem, "title": title, "origin": "".join(origin), "replaced": _replaced_runs(output)}
+
+
+def _stage(run: Run) -> str:
+    stage, _, variant = run.folder.name.partition("-")
+    steps = [entry.get("step", 0) for entry in run.log] if (run.folder / "log.json").exists() else []
+    notes = ", ".join(filter(None, [variant, steps and f"{max(steps):,} update{'s' if max(steps) > 1 else ''}"]))
+    return f"{label(stage)} ({notes})" if notes else label(stage)
+
+
+def _finished_at(run: Run) -> float:
+    return (run.folder / FINISHED).stat().st_mtime
 
 
 def _replaced_runs(output: Path) -> list[str]:

@@ -1,8 +1,8 @@
 """A table as CSV, Markdown and LaTeX. Names stay text in each, and a missing value shows as missing."""
 
 import html
-import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -11,23 +11,30 @@ import pandas as pd
 
 from georeason.data.notes import Note, Notes
 from georeason.evaluation.bootstrap import Estimate
+from georeason.evaluation.layout import COMPARED, LONG_FORM, MISSING, Grid, as_it_is, lay_out
+from georeason.evaluation.markup import as_html, as_latex, as_markdown, as_text, markdown_text
+from georeason.support.errors import InputError
 from georeason.support.files import write_text
 
-LONG_FORM = ["variant", "task", "metric", "value", "ci_low", "ci_high", "n"]
 TABLE_MARK = "georeason_table"  # on a notebook's outputs, so that make can print its tables
+NAMING = ("backbone", "model", "stage", "variant", "task", "metric")  # text, even where it looks like a number
 
 
 class Table(str):
-    """Text for a terminal, which a notebook shows as a real table."""
+    """Text for a terminal, which a notebook shows as a real table. One with a `name`, or in long form, is laid out."""
 
-    html: str
+    caption: str
+    grids: list[Grid]
 
-    def __new__(cls, table: pd.DataFrame, caption: str = "") -> Self:
-        self = super().__new__(cls, f"{caption}\n\n{_markdown(table)}\n".lstrip())
-        shown = _side_by_side(table) if list(table) == LONG_FORM and len(table) else table
-        styled = shown.style.hide().format(precision=1, escape="html", na_rep="missing")
-        self.html = styled.format_index(escape="html", axis=1).set_caption(html.escape(caption)).to_html()
+    def __new__(cls, table: pd.DataFrame, caption: str = "", name: str = "") -> Self:
+        grids = lay_out(table, name) if name or list(table) == LONG_FORM else [as_it_is(table)]
+        self = super().__new__(cls, f"{caption}\n\n{as_text(grids)}\n".lstrip())
+        self.caption, self.grids = caption, grids
         return self
+
+    @property
+    def html(self) -> str:
+        return f'<p class="tex2jax_ignore mathjax_ignore">{html.escape(self.caption)}</p>\n{as_html(self.grids)}'
 
     def __repr__(self) -> str:
         return str(self)
@@ -37,13 +44,25 @@ class Table(str):
 
 
 def write_table(table: pd.DataFrame, folder: Path, name: str, caption: str) -> Table:
-    """Write NAME.csv, NAME.md and NAME.tex."""
+    """Write NAME.csv for programs, and NAME.md and NAME.tex for people."""
+    shown = Table(table, caption, name)
     write_csv(table, folder / f"{name}.csv")
-    write_text(folder / f"{name}.md", f"{markdown_text(caption)}\n\n{markdown_table(table)}\n")
-    styled = table.style.hide().format(precision=1, escape="latex", na_rep="--").format_index(escape="latex", axis=1)
-    escaped = pd.DataFrame([[caption]]).style.format(escape="latex").hide().hide(axis=1).to_string().strip()
-    write_text(folder / f"{name}.tex", styled.to_latex(caption=escaped, hrules=True))
-    return Table(table, caption)
+    write_text(folder / f"{name}.md", f"{markdown_text(caption)}\n\n{as_markdown(shown.grids)}\n")
+    write_text(folder / f"{name}.tex", as_latex(shown.grids, caption, name))
+    return shown
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    """What `write_table` wrote. In a comparison, the values of settings stay as they were typed."""
+    try:
+        table = pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""])
+    except ValueError as error:
+        raise InputError(f"{path} is not a table ({error}). Move it out of that folder.") from None
+    for name in COMPARED if {"run", *COMPARED} <= set(table) else list(table):
+        with suppress(ValueError):
+            whole = table[name].notna().any() and table[name].dropna().str.isdigit().all()
+            table[name] = table[name] if name in NAMING else table[name].astype("Int64" if whole else float)
+    return table
 
 
 def long_form(rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
@@ -80,20 +99,9 @@ def write_notes(notes: Notes, path: Path) -> None:
 
 
 def markdown_table(table: pd.DataFrame) -> str:
-    return _markdown(_cells(table, markdown_text))
-
-
-def _side_by_side(table: pd.DataFrame) -> pd.DataFrame:
-    """The long form for people: each value with its interval, and a column for each variant, or else each metric."""
-
-    def text(row: Any) -> str:
-        interval = "" if pd.isna(row.ci_low) else f" ({row.ci_low:.1f} to {row.ci_high:.1f})"
-        return "missing" if pd.isna(row.value) else f"{row.value:.1f}{interval}"
-
-    across, down = sorted(("variant", "metric"), key=lambda name: table[name].nunique())
-    cells = table.assign(text=list(map(text, table.itertuples())))
-    wide = cells.pivot_table("text", ["task", down], across, aggfunc="first", fill_value="", sort=False)
-    return wide.rename_axis(columns=None).reset_index()
+    """With its own rows and columns."""
+    cells = _cells(table, markdown_text).astype(object).where(table.notna(), None)
+    return cells.to_markdown(index=False, floatfmt=".1f", missingval=MISSING)
 
 
 def _cells(table: pd.DataFrame, escape: Callable[[str], str]) -> pd.DataFrame:
@@ -101,15 +109,6 @@ def _cells(table: pd.DataFrame, escape: Callable[[str], str]) -> pd.DataFrame:
     return table.assign(**{name: table[name].map(escape, na_action="ignore") for name in texts})
 
 
-def _markdown(table: pd.DataFrame) -> str:
-    cells = table.astype(object).where(table.notna(), None)
-    return cells.to_markdown(index=False, floatfmt=".1f", missingval="missing")
-
-
 def _cell_text(value: str) -> str:
     """Keep a spreadsheet from reading a name as a formula."""
     return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-
-
-def markdown_text(value: str) -> str:
-    return re.sub(r"([\\`*|<>\[\]$&~#]|\b_|_\b)", r"\\\1", " ".join(value.split()))
