@@ -5,6 +5,7 @@ SEED ?=
 OUT ?=
 GPUS ?=
 SET ?=
+SWEEP ?=
 CASES ?=
 PARTS ?=
 WHEELS ?=
@@ -20,7 +21,7 @@ INSTALLED := .venv/installed
 endif
 
 # Recipes read these from the environment, so spaces and quotes in a path stay text.
-export PROFILE BACKBONES DATA SEED OUT GPUS CASES PARTS WHEELS
+export PROFILE BACKBONES DATA SEED OUT GPUS SWEEP CASES PARTS WHEELS
 
 TABLES := reproduce-table2 reproduce-table3 reproduce-table4 reproduce-remotezero reproduce-geosolver reproduce-all
 .PHONY: help $(TABLES) check lab test test-quick lint bench check-gpu gpu-wheels
@@ -48,10 +49,11 @@ help:
 	@echo "SEED=0  OUT=outputs     the training seed or seeds, and where everything is written"
 	@echo "GPUS=1                  processes to train with: one for each GPU, or on the CPU if there is none"
 	@echo "SET='name=value ...'    any setting of docs/settings.md"
+	@echo "SWEEP='name=a,b,c ...'  a run for each value, then one table and one plot that compare them"
 
 $(TABLES): reproduce-%: $(INSTALLED)
 	@$(PY) -m georeason.cli reproduce $* "profile=$$PROFILE" "data=$$DATA" "seed=$$SEED" "out=$$OUT" "gpus=$$GPUS" $(SET) \
-		--backbones "$$BACKBONES"
+		--backbones "$$BACKBONES" --sweep "$$SWEEP"
 
 check: $(INSTALLED)
 	@$(PY) -m georeason.cli check "profile=$$PROFILE" "data=$$DATA" "out=$$OUT" $(SET) --backbones "$$BACKBONES"

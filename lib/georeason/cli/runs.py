@@ -1,4 +1,4 @@
-"""What the Makefile calls, and `georeason init`, which writes it."""
+"""What the Makefile calls, `georeason init`, which writes it, and `georeason compare`."""
 
 import argparse
 from collections.abc import Sequence
@@ -12,13 +12,25 @@ TABLES = ("table2", "table3", "table4", "remotezero", "geosolver")
 
 def reproduce(args: argparse.Namespace) -> None:
     from georeason.pipeline import parallel_sweep, sweep
+    from georeason.settings.sweeps import read_sweep
 
     backbones, parameters = _plan(args)
     seeds = parameters.get("seed", "").split() or [""]
-    if args.table == "all":
-        parallel_sweep.reproduce_all(TABLES, backbones, seeds, parameters)
+    swept = {name: [_value(name, value) for value in values] for name, values in read_sweep(args.sweep).items()}
+    if args.table != "all":
+        sweep.reproduce(args.table, backbones, seeds, parameters, swept)
+    elif swept:
+        raise InputError("A sweep compares the runs of one method. Choose its table, such as reproduce-table2.")
     else:
-        sweep.reproduce(args.table, backbones, seeds, parameters)
+        parallel_sweep.reproduce_all(TABLES, backbones, seeds, parameters)
+
+
+def compare(args: argparse.Namespace) -> None:
+    from georeason.pipeline import comparison
+
+    print(compared := comparison.compare(*args.runs, metrics=args.metrics.replace(",", " ").split()))
+    compared.save(args.out)
+    print(f"Wrote the table and the plot as {args.out / 'comparison'}.csv, .md, .tex, .png and .pdf.")
 
 
 def notebook(args: argparse.Namespace) -> None:
@@ -50,8 +62,12 @@ def parameters_of(settings: Sequence[str]) -> dict[str, str]:
         name, equals, value = setting.partition("=")
         if not equals:
             raise InputError(f"Setting {setting!r} must have the form name=value.")
-        parameters[name] = str(Path(value).expanduser().resolve()) if name in ("data", "out") and value else value
+        parameters[name] = _value(name, value)
     return parameters
+
+
+def _value(name: str, value: str) -> str:
+    return str(Path(value).expanduser().resolve()) if name in ("data", "out") and value else value
 
 
 def _plan(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
@@ -82,11 +98,18 @@ def bench(args: argparse.Namespace) -> None:
 def add_commands(commands: Any) -> None:
     sweep = commands.add_parser("reproduce", help="run a table's notebooks through papermill")
     sweep.add_argument("table", choices=[*TABLES, "all"])
+    sweep.add_argument("--sweep", default="", metavar="name=a,b", help="run each value, and compare the runs")
     checking = commands.add_parser("check", help="confirm in minutes that a backbone's weights will train")
     for command, run in ((sweep, reproduce), (checking, check)):
         command.add_argument("settings", nargs="*", metavar="name=value", help="see docs/settings.md")
         command.add_argument("--backbones", default="", help="names separated by spaces, or 'all'")
         command.set_defaults(run=run)
+
+    command = commands.add_parser("compare", help="what differs between runs, their scores, and paired intervals")
+    command.add_argument("runs", nargs="+", type=Path, metavar="RUN", help="the others are set against the first")
+    command.add_argument("--metrics", default="", metavar="a,b", help="in place of the usual ones")
+    command.add_argument("--out", type=Path, default=Path("comparison"), help="a folder for the table and the plot")
+    command.set_defaults(run=compare)
 
     command = commands.add_parser("notebook", help="run one notebook; also under `accelerate launch`")
     command.add_argument("name", help="such as 03_ear_grpo")

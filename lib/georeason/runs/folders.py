@@ -129,11 +129,11 @@ def differing(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
 
 def differing_inputs(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
     """A run from before a setting existed has that setting's default."""
-    return differing(_defaults() | {**ours}, _defaults() | {**theirs})
+    return differing(default_settings() | {**ours}, default_settings() | {**theirs})
 
 
 @cache
-def _defaults() -> dict[str, Any]:
+def default_settings() -> dict[str, Any]:
     return Settings.model_construct().model_dump(mode="json")
 
 
