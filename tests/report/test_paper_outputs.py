@@ -197,7 +197,7 @@ def test_the_report_reads_on_a_phone_and_on_a_laptop(profile):
 
             table = page.locator("#table-table2")
             assert table.locator("td:visible").count() == 2 * 9
-            assert table.locator("b:visible").all_inner_texts() == ["100.00"] * 3
+            assert table.locator("td b:visible").all_inner_texts() == ["100.00"] * 3
             cells = table.locator("td:visible").evaluate_all(
                 "all => all.map(td => td.getBoundingClientRect().toJSON())"
             )

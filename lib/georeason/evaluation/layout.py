@@ -16,7 +16,7 @@ CEILINGS = ("pass_at_n", "true_boxes")  # they use the labels, so they are never
 MISSING, YES, NO, REPORTED = "missing", "✓", "✗", "reported_"
 WIDEST = 8  # columns of figures
 # EAR's ablations show a tick for each part that a row has.
-TICKS = {
+TICKS: dict[str, dict[str, tuple[str, ...]]] = {
     "table3": {"SFT": ("sft", "ear"), "GRPO": ("grpo_only", "ear")},
     "table4": {
         "Tag reward": ("no_relation_reward", "ear", "count_missed"),

@@ -33,18 +33,11 @@ class Answer:
     """A test example, with what a run answered."""
 
     query: str
-    image: Image.Image
+    images: Sequence[Image.Image]  # the boxes are in the last
     true_boxes: Sequence[Entity]
     true_text: str
     boxes: Sequence[Entity]
     completion: str
-
-    @property
-    def jpeg(self) -> str:
-        small, file = self.image.convert("RGB"), io.BytesIO()
-        small.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
-        small.save(file, "JPEG", quality=90)
-        return base64.b64encode(file.getvalue()).decode()
 
 
 def note_origin(output: Path, runs: Iterable[Run]) -> None:
@@ -67,7 +60,7 @@ def render_page(folder: Path, answers: Mapping[str, Sequence[Answer]]) -> Path:
     terms = terms_in(" ".join(map(str, [stages, *tables])))
     template = Environment(loader=PackageLoader(__package__, ""), autoescape=True).get_template("page.html.jinja")
     parts = {"tables": tables, "figures": figures, "answers": answers, "runs": runs, "stages": stages, "terms": terms}
-    write_text(folder / PAGE, template.render(profile=folder.name, colours=COLOURS, **parts))
+    write_text(folder / PAGE, template.render(profile=folder.name, colours=COLOURS, jpeg=_jpeg, **parts))
     return folder / PAGE
 
 
@@ -93,10 +86,18 @@ def _about(output: Path) -> dict[str, Any]:
     return {"name": output.stem, "title": title, "origin": "".join(origin), "replaced": _replaced_runs(output)}
 
 
+def _jpeg(image: Image.Image) -> str:
+    small, file = image.convert("RGB"), io.BytesIO()
+    small.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
+    small.save(file, "JPEG", quality=90)
+    return base64.b64encode(file.getvalue()).decode()
+
+
 def _stage(run: Run) -> str:
     stage, _, variant = run.folder.name.partition("-")
-    steps = [entry.get("step", 0) for entry in run.log] if (run.folder / "log.json").exists() else []
-    notes = ", ".join(filter(None, [variant, steps and f"{max(steps):,} update{'s' if max(steps) > 1 else ''}"]))
+    log = run.log if (run.folder / "log.json").exists() else []
+    steps = max((entry.get("step", 0) for entry in log), default=0)
+    notes = ", ".join(filter(None, [variant, f"{steps:,} update{'s' if steps > 1 else ''}" if steps else ""]))
     return f"{label(stage)} ({notes})" if notes else label(stage)
 
 

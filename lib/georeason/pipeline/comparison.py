@@ -99,7 +99,7 @@ def _test_splits(runs: Iterable[Run]) -> list[TestSplit]:
         if (data := run.inputs["data"]) not in known:
             if not (tested := tested_on(answering)):
                 raise InputError(f"The examples that {run.folder} was tested on are gone or changed. Put them back.")
-            content = digest([(e.id, e.query, e.entities, image_digest(e.image)) for e in tested[1]])
+            content = digest([(e.id, e.query, e.entities, *map(image_digest, e.all_images)) for e in tested[1]])
             known[data] = TestSplit(*tested, content)
         found.append(known[data])
     return found

@@ -159,10 +159,10 @@ def _answers(settings: Settings) -> dict[str, list[Answer]]:
 
 def _answer(run: Run, example: Example, said: Prediction) -> Answer:
     """GeoSolver's problems may have their truth in `boxes` or `answers`."""
-    image = open_image(example.image, run.inputs.get("rendering"))
+    images = [open_image(image, run.inputs.get("rendering")) for image in example.all_images]
     boxes = example.entities or [Entity(role="subject", box=box) for box in getattr(example, "boxes", ())]
     text = next(iter(getattr(example, "answers", ())), "none" if example.has_no_target else "")
-    return Answer(example.query, image, boxes, text, said.entities, said.completion)
+    return Answer(example.query, images, boxes, text, said.entities, said.completion)
 
 
 def _chain(runs: list[Run], link: str) -> list[Run]:

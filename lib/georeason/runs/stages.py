@@ -67,7 +67,7 @@ class Stage(Generic[C]):
                 if self.data:
                     self.data.check_unchanged()
                 method = [self.method] if self.method else []
-                images = (example.image for example in self.data.train) if self.data else ()
+                images = (image for example in self.data.train for image in example.all_images) if self.data else ()
                 with noting_opened_files(run, images) if self._reached.callables else nullcontext():
                     self.work(run, self.config, Machine.of(settings), *method)
         return run
