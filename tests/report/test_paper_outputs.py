@@ -10,6 +10,7 @@ from PIL import Image
 from written_runs import finish, four_examples
 
 from georeason.ear.results import finished_runs
+from georeason.ear.tables import reported
 from georeason.evaluation.bootstrap import Estimate
 from georeason.evaluation.figures import draw_curves, write_figure
 from georeason.evaluation.findings import findings
@@ -94,6 +95,19 @@ def test_the_page_lays_out_from_a_csv_file_what_was_written(profile):
         write_table(read_table(path), profile.out / "again", path.stem, "")
         again = (profile.out / "again" / f"{path.stem}.md").read_text()
         assert path.with_suffix(".md").read_text().endswith(again), path.name
+
+
+def test_another_models_reported_means_get_rows_of_their_own(tmp_path):
+    data = four_examples(tmp_path)
+    ours = {"mine": {"sft": finish(data, "sft", 1, backbone="some/model")}}
+    [grid] = lay_out(reported(ours, data.test, ["sft", "grpo_only", "ear"]), "table3_reported")
+    means = {names: cells[-1].text for names, cells in grid.rows}
+    assert list(means)[::3] == [
+        ("mine", "Ours", "✓", "✗"),
+        ("Qwen2.5-VL-3B", "Reported", "✓", "✗"),
+        ("Qwen3-VL-4B", "Reported", "✓", "✗"),
+    ]
+    assert list(means.values())[:6] == ["25.00", "missing", "missing", "28.79", "15.49", "40.41"]
 
 
 def test_tasks_go_across_and_neither_a_ceiling_nor_a_cost_is_the_best():
