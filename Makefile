@@ -74,7 +74,7 @@ lint: $(INSTALLED)
 	$(PY) -c 'from importlinter.cli import lint_imports_command as check; check()' --no-cache
 
 bench: $(INSTALLED)
-	@$(PY) -m georeason.cli bench --out "$${OUT:-outputs}" --cases "$$CASES"
+	@$(PY) -m georeason.cli bench --out "$${OUT:-outputs}" --cases "$$CASES" --images "$$DATA"
 
 # With WHEELS, it needs no network and installs nothing: it uses the machine's own torch, and these beside it.
 check-gpu: $(if $(WHEELS),,$(INSTALLED))

@@ -16,6 +16,7 @@ from .grounding.grounder import load as load
 from .grounding.questions import unlabelled_examples as unlabelled_examples
 from .pipeline.api import train_rl as train_rl
 from .pipeline.api import train_sft as train_sft
+from .pipeline.comparison import compare as compare
 from .pipeline.conversion import make_examples as make_examples
 from .pipeline.evaluation import evaluate as evaluate
 from .remotezero.method import REMOTEZERO as REMOTEZERO

@@ -6,6 +6,7 @@ from georeason.geosolver.method import FULL, VARIANTS, sampled_tokens
 from georeason.geosolver.report import search
 from georeason.geosolver.report.alignment import alignment, seed_runs
 from georeason.pipeline import models
+from georeason.pipeline.comparison import compare
 from georeason.pipeline.geosolver import process
 from georeason.pipeline.geosolver.alignment import run_alignment
 from georeason.pipeline.geosolver.prm import OUTCOME_ONLY, SHUFFLED, run_prm
@@ -109,3 +110,15 @@ def test_a_prm_guides_a_generator_of_another_family(experiment):
         0 < min(traces[0].steps) < 1 for traces in search.Searched(run, other.data.test).stored("beam2")[0].values()
     )
     assert not (run.folder.parent / "prm").exists()
+
+
+def test_searches_are_compared_by_strategy(experiment):
+    policy, other = run_solver_sft(experiment), experiment_in(experiment.settings.out, variant="b", search_settled=0)
+    runs = run_search(experiment, policy), run_search(other, run_solver_sft(other))
+    assert run_prm(other).record["shared_with"] == "prm"
+    table = compare(*runs).table
+    assert list(table)[:3] == ["run", "search_settled", "metric"]
+    beam = search.strategies(search.Searched(runs[0], experiment.data.test)).query(
+        "variant == 'beam' and task == 'all'"
+    )
+    assert table.query("metric == 'beam'")["value"].iloc[0] == beam["value"].iloc[0]

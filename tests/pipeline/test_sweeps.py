@@ -213,3 +213,11 @@ def test_the_command_writes_one_table_and_one_plot_or_says_what_is_wrong(data, t
     assert "gone or changed" in refusal(a, b)
     (Run(a).folder / "finished").unlink()
     assert "has not finished" in refusal(a, b)
+
+
+@pytest.mark.slow
+def test_a_sweep_of_the_data_compares_runs_whose_data_has_been_set_aside(tmp_path, trained):
+    assert main(["reproduce", "table2", f"out={tmp_path}", *QUICK.split(), "--sweep", "train_examples=3,4"]) == 0
+    assert trained == ["baseline", "sft", "ear"] * 2
+    rows = pd.read_csv(tmp_path / "smoke" / "tables" / "sweep-table2-train_examples.csv").query("metric == 'mean'")
+    assert rows[["train_examples", "examples", "n"]].to_numpy().tolist() == [[3, "A", 2], [4, "B", 2]]

@@ -122,7 +122,7 @@ def _mrope(family: str, tokenizer: Any, text: dict[str, Any], vision: dict[str, 
     glm = family == "glm4v"
     tokens, image_class = (_GLM_TOKENS, hf.Glm4vImageProcessor) if glm else (_QWEN_TOKENS, hf.Qwen2VLImageProcessor)
     pairs = text["head_dim"] // (4 if glm else 2)  # GLM rotates half of each head
-    rope = {"rope_type": "default", "mrope_section": [pairs - 2 * (pairs // 3), pairs // 3, pairs // 3]}
+    rope: dict[str, Any] = {"rope_type": "default", "mrope_section": [pairs - 2 * (pairs // 3), pairs // 3, pairs // 3]}
     if family == "qwen3_5":
         heads, layers = text["num_attention_heads"], text["num_hidden_layers"]
         linear = {"linear_num_key_heads": heads // 2, "linear_num_value_heads": heads}

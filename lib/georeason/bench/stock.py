@@ -9,7 +9,7 @@ from georeason.data.images import open_image
 from georeason.geosolver.prm import new_head
 from georeason.geosolver.tasks.problems import Problem
 from georeason.geosolver.tasks.traces import FORMATS
-from georeason.train.adapters import FrozenAdapter, new_adapter
+from georeason.train.adapters import Frozen, FrozenAdapter, new_adapter
 
 
 class Stock:
@@ -20,7 +20,7 @@ class Stock:
         self.model, self.head = self.backbone.model, new_head(self.backbone)
         self.suppress = load.set_lengths(self.backbone)
 
-    def adapt(self) -> tuple[FrozenAdapter, torch.optim.Optimizer]:
+    def adapt(self) -> tuple[Frozen, torch.optim.Optimizer]:
         adapter = new_adapter(self.backbone, rank=8, alpha=32)
         trained = [weight for weight in (*adapter.parameters(), *self.head.parameters()) if weight.requires_grad]
         return FrozenAdapter.copy_of(adapter), torch.optim.AdamW(trained, RATE)

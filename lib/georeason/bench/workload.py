@@ -137,7 +137,7 @@ def quantize(backbone: Backbone) -> list[torch.Tensor]:
 
     layers, scales = backbone.model.get_decoder().layers, []
     for name, plain in [pair for pair in layers.named_modules() if isinstance(pair[1], torch.nn.Linear)]:
-        options = {"quant_type": "nf4", "compress_statistics": False}
+        options: dict[str, Any] = {"quant_type": "nf4", "compress_statistics": False}
         layer = bnb.nn.Linear4bit(
             plain.in_features, plain.out_features, False, plain.weight.dtype, device="meta", **options
         )

@@ -83,15 +83,18 @@ def _plan(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
 
 
 def bench(args: argparse.Namespace) -> None:
+    from georeason.bench.counts import counts
     from georeason.bench.gpu import check_gpu
     from georeason.bench.harness import benchmark
     from georeason.bench.scaling import scaling
 
     folder = args.out / "bench"
-    if args.gpu or args.scaling:
+    if args.counts:
+        table = counts(folder)
+    elif args.gpu or args.scaling:
         table = check_gpu(folder, args.parts.split(), args.rehearse) if args.gpu else scaling(folder, args.steps)
     else:
-        table = benchmark(folder, args.steps, args.cases.split())
+        table = benchmark(folder, args.steps, args.cases.split(), Path(args.images) if args.images else None)
     print(table.to_markdown(index=False, floatfmt=".2f"))
 
 
@@ -125,6 +128,8 @@ def add_commands(commands: Any) -> None:
     kind.add_argument("--cases", default="", help="names separated by spaces; all by default")
     kind.add_argument("--gpu", action="store_true", help="check speed and memory at the papers' true shapes instead")
     kind.add_argument("--scaling", action="store_true", help="time ten times the examples, leaves and budget instead")
+    kind.add_argument("--counts", action="store_true", help="count a GPU's launches, bytes and memory, without one")
+    command.add_argument("--images", default="", metavar="FOLDER", help="real images, for the case with real weights")
     command.add_argument("--parts", default="", help="of --gpu, separated by spaces; all by default")
     command.add_argument("--rehearse", action="store_true", help="run --gpu on small shapes, with or without a GPU")
     command.add_argument("--out", type=Path, default=Path("outputs"))

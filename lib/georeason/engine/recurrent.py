@@ -80,7 +80,7 @@ class TreeRecurrence:
         self.batches = [batch for _, batch in sorted(grouped(segments, lambda segment: segment[0]).items())]
 
     def __call__(self, layer: Any, hidden: Tensor) -> Tensor:
-        states, outputs = {None: State.empty(layer, hidden)}, {}
+        states, outputs = dict[int | None, State]({None: State.empty(layer, hidden)}), {}
         spans = sorted((first, end) for batch in self.batches for _, first, end, _ in batch)
         parts = dict(zip(spans, hidden[0].split([end - first for first, end in spans]), strict=True))
         for batch in self.batches:

@@ -129,7 +129,8 @@ class VisionCache:
         except (FileNotFoundError, SafetensorError):
             return None
         size, resized = map(tuple, stored.pop("sizes").tolist())
-        return View(**{name: tensor.clone() for name, tensor in stored.items()}, size=size, resized=resized)
+        tokens, positions, features = (stored[name].clone() for name in ("tokens", "positions", "features"))
+        return View(tokens, positions, features, size, resized)
 
     def _store(self, key: str, view: View) -> None:
         if self.folder and self._disk_left >= view.features.nbytes:

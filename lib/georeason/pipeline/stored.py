@@ -34,10 +34,11 @@ def stored_data(settings: Settings, runs: Sequence[Run]) -> Data:
 
 
 def tested_on(run: Run) -> tuple[Path, list[Example]] | None:
-    """The file whose test examples the run predicted, and those. None if that data is gone, or has been replaced."""
+    """The file whose test examples the run predicted, and those. None if that data is gone, or has been edited."""
     if not (run.folder / "predictions.jsonl").exists():
         return None
-    made = (run.profile_folder / stage / EXAMPLES for stage in DATA_STAGES)
+    stages = [Run(run.profile_folder / stage) for stage in DATA_STAGES]
+    made = [stage.folder / EXAMPLES for stage in (*stages, *(old for now in stages for old in now.superseded()))]
     kind = Problem if run.record["inputs"].get("stepwise") else Example
     for path in filter(Path.is_file, (run.folder / EXAMPLES, *made, Path(run.record["settings"]["data"]))):
         with suppress(InputError, OSError):  # another method's file, or one whose images are gone

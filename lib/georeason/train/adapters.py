@@ -21,6 +21,7 @@ from georeason.support.errors import InputError
 from georeason.train.all_weights import AllWeights
 
 TRAINED = "default"  # peft's name for the first adapter
+Frozen = Callable[[], AbstractContextManager[None]]  # inside a call, the model has other weights
 
 
 def new_adapter(
@@ -84,7 +85,7 @@ class FrozenAdapter:
         self._switch(TRAINED)
 
     @classmethod
-    def copy_of(cls, model: PeftModel) -> Callable[[], AbstractContextManager[None]]:
+    def copy_of(cls, model: PeftModel) -> Frozen:
         """Of what trains, as it is now."""
         if isinstance(model, AllWeights):
             return model.frozen()
