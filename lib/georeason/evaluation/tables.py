@@ -105,7 +105,7 @@ def markdown_table(table: pd.DataFrame) -> str:
 
 
 def _cells(table: pd.DataFrame, escape: Callable[[str], str]) -> pd.DataFrame:
-    texts = table.select_dtypes(exclude="number")
+    texts = table.select_dtypes(exclude=["number", "bool"])
     return table.assign(**{name: table[name].map(escape, na_action="ignore") for name in texts})
 
 
