@@ -6,6 +6,7 @@ import shutil
 import time
 
 import pytest
+import torch
 from PIL import Image, ImageOps
 from stored_files import Stored
 from support import tiny_backbone
@@ -87,6 +88,14 @@ def test_a_run_from_before_a_setting_existed_has_its_default(out):
     files.write_json(sft.folder / "run.json", record)
     assert all_stages(quick(out))[1].record == record
     assert all_stages(quick(out, sft_all=True))[1].superseded()[0].record == record
+
+
+def test_grpo_goes_on_from_all_the_weights_that_sft_trained(out):
+    _, sft, run = all_stages(quick(out, trains="all", grpo_learning_rate=1e-12))
+    taught, last = (load_policy(stage).backbone.model.state_dict() for stage in (sft, run))
+    base = load_policy(sft.folder.with_name("baseline")).backbone.head.weight
+    assert all(torch.allclose(taught[name], last[name]) for name in taught)
+    assert not torch.equal(base, taught["lm_head.weight"]) and not run.adapter.exists()
 
 
 def test_the_code_that_builds_a_papers_method_from_its_settings_counts(out, monkeypatch):

@@ -60,6 +60,13 @@ def open_learner(
     return policy, adapter.eval()
 
 
+def refuse_all_weights(config: TrainingConfig, paper: str) -> None:
+    if config.trains == "all":
+        raise InputError(
+            f"{paper} keeps several adapters on one base model, which trains=all would change. Set trains=tower."
+        )
+
+
 def taught_examples(train: Sequence[Example], config: TaughtConfig) -> list[Example]:
     """Those with reasoning, as in EAR. All labelled ones if none has any, or if `sft_all` is set."""
     labelled = [example for example in train if not example.unlabelled]

@@ -45,8 +45,8 @@ def merge_adapter(model: nn.Module) -> None:
         if isinstance(layer, LoraLayer):
             base = layer.get_base_layer()
             plain = nn.Linear(base.in_features, base.out_features, device="meta")
-            weight = dequantize_module_weight(base).detach()
-            weight = (weight + layer.get_delta_weight(TRAINED).detach()).to(weight.dtype)
+            dtype = base.weight.dtype if base.weight.is_floating_point() else torch.float32
+            weight = (dequantize_module_weight(base) + layer.get_delta_weight(TRAINED)).detach().to(dtype)
             plain.weight, plain.bias = nn.Parameter(weight, requires_grad=False), base.bias
             model.set_submodule(name, plain)
 
