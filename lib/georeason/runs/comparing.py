@@ -73,7 +73,7 @@ def _made_from(run: Run) -> tuple[dict[str, Any], dict[str, Any]]:
     for name, value in run.inputs.items():
         if name in Settings.model_fields and name not in CALLED:
             settings[name] = value
-        else:
+        elif name != "checkpoint" or not run.inputs.get("weights"):  # a folder counts by its content, not its path
             others.setdefault(CALLED.get(name, name), {})[name] = value
     return settings, others
 
