@@ -74,8 +74,6 @@ class VisionCache:
     @torch.no_grad()
     def encode(self, images: Sequence[Image.Image]) -> list[View]:
         """Past the cache. The features are copies, because a slice would keep its whole batch alive."""
-        if self.backbone.tower_varies:
-            return list(map(self.backbone.unseen, images))
         return [replace(view, features=view.features.to("cpu", copy=True)) for view in see(self.backbone, images)]
 
     def views(self, paths: Sequence[Path]) -> list[View]:
@@ -107,7 +105,8 @@ class VisionCache:
         if (half := len(paths) // 2) and sum(math.prod(image_size(path)) for path in paths) > PIXELS_PER_PASS:
             return self._encode(paths[:half]) + self._encode(paths[half:])
         try:
-            return self.encode([open_image(path) for path in paths])
+            images = [open_image(path) for path in paths]
+            return list(map(self.backbone.unseen, images)) if self.backbone.tower_varies else self.encode(images)
         except ValueError as error:  # the processor refused one, for its aspect ratio for example
             if len(paths) > 1:
                 return [view for path in paths for view in self._encode([path])]
