@@ -2,7 +2,8 @@
 
 import random
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -102,38 +103,45 @@ class _Outline(Mask):
 
 
 def name_objects(
-    images: Sequence[LabelledImage], masks: Path | None, folder: Path, notes: Notes | None = None
+    images: Sequence[LabelledImage], masks: Path | None, folder: Path, held_out_chips: int, notes: Notes | None = None
 ) -> list[Example]:
-    """At most one chip for each image. It holds one object of the class that its query names, with its mask if any."""
-    outlines, examples = _read_outlines(masks) if masks else {}, []
+    """At most one chip of each training image. It holds one object of the class that its query names, and its mask."""
+    outlines, examples = _read_outlines(masks) if masks else {}, list[Example]()
     placed = placements(images, notes)
     in_order = sorted((i for i in images if i.path in placed), key=lambda i: SPLITS.index(placed[i.path].split))
     for image in track(in_order, "Cutting chips"):
-        examples += _example(image, placed[image.path], outlines.get(folded(image.path.stem), []), folder)
+        place = placed[image.path]
+        chips = _examples(image, place, outlines.get(folded(image.path.stem), []), folder)
+        examples += islice(chips, 1 if place.split == "train" else held_out_chips)
     return examples
 
 
-def _example(image: LabelledImage, place: Placement, outlines: Sequence[_Outline], folder: Path) -> list[Example]:
-    rng, pixels = random.Random(image.path.stem), open_image(image.path)
-    for label in rng.choices(image.labels, k=TRIES_PER_CHIP):
-        chip = chip_around(label.box, pixels.size, rng, SLACK, turned=False)
-        alike = [shown for shown in chip.labels(image.labels) if shown.category == label.category]
-        if len(alike) == 1 and alike[0].whole and alike == chip.labels([label]):
-            best, mask = max(outlines, key=lambda outline: outline.overlap(label), default=None), None
-            if best and best.overlap(label) >= SAME_OBJECT:
-                mask = encode(np.asarray(chip.cut(Image.fromarray(from_coco(best.segmentation, pixels.size)))))
-            example = Example(
-                id=image.path.stem,
-                image=save_chip(chip, image.path, pixels, folder),
-                task="grounding",
-                split=place.split,
-                query=f"the {label.category}",
-                entities=[{"role": "subject", "box": alike[0].box}],
-                source=place.scene,
-                mask_rle=mask,
-            )
-            return [example]
-    return []
+def _examples(image: LabelledImage, place: Placement, outlines: Sequence[_Outline], folder: Path) -> Iterator[Example]:
+    """Each of another object. It gives up when `TRIES_PER_CHIP` chips in a row do not serve."""
+    rng, pixels, left = random.Random(image.path.stem), open_image(image.path), list(image.labels)
+    while left:
+        for label in rng.choices(left, k=TRIES_PER_CHIP):
+            chip = chip_around(label.box, pixels.size, rng, SLACK, turned=False)
+            alike = [shown for shown in chip.labels(image.labels) if shown.category == label.category]
+            if len(alike) == 1 and alike[0].whole and alike == chip.labels([label]):
+                break
+        else:
+            return
+        best, mask = max(outlines, key=lambda outline: outline.overlap(label), default=None), None
+        if best and best.overlap(label) >= SAME_OBJECT:
+            mask = encode(np.asarray(chip.cut(Image.fromarray(from_coco(best.segmentation, pixels.size)))))
+        earlier = len(image.labels) - len(left)
+        yield Example(
+            id=f"{image.path.stem}-{earlier}" if earlier else image.path.stem,
+            image=save_chip(chip, image.path, pixels, folder),
+            task="grounding",
+            split=place.split,
+            query=f"the {label.category}",
+            entities=[{"role": "subject", "box": alike[0].box}],
+            source=place.scene,
+            mask_rle=mask,
+        )
+        left.remove(label)
 
 
 def _read_outlines(path: Path) -> dict[str, list[_Outline]]:

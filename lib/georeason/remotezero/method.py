@@ -1,37 +1,43 @@
 """A round of RemoteZero as a `Method`: GRPO on groups of samples, rewarded by a verifier that sees their crops."""
 
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 from peft import PeftModel
-from pydantic import PositiveInt, ValidationError
 
 from georeason.backbones import load_backbone
+from georeason.data.examples import Example
 from georeason.engine.policy import Policy
+from georeason.remotezero.contrastive import CAPTION, ContrastiveVerifier, is_contrastive
 from georeason.remotezero.reward import CropReward, Verifier
 from georeason.remotezero.segmenter import Segmenter
 from georeason.remotezero.verifiers import QUESTION, LocalVerifier, RemoteVerifier
 from georeason.runs.content import model_content
-from georeason.settings.remotezero import CropRewardConfig, ZeroMethodConfig
+from georeason.settings.loading import validated
+from georeason.settings.remotezero import VerifierRewardConfig, ZeroMethodConfig
 from georeason.support.endpoint import Endpoint
-from georeason.support.errors import InputError, explain
 from georeason.train.adapters import FrozenAdapter
 from georeason.train.grpo import Groups
 from georeason.train.method import Method
 
 POLICY = "policy"  # as a verifier: the policy as it is when training starts
+MAX_RIVALS = 64
 
 
-class VerifierReward(CropRewardConfig):
+class VerifierReward(VerifierRewardConfig):
     """The reward by its settings. Unless `verifier` names a model, the policy's base model verifies."""
 
-    image_tokens: PositiveInt = 841  # the most for a crop, where the verifier is another model
-
     def __init__(self, **settings: Any) -> None:
-        try:
-            super().__init__(**settings)
-        except ValidationError as error:
-            raise InputError(f"Bad setting of VerifierReward. {explain(error)}. See docs/api.md.") from None
+        checked = validated(VerifierRewardConfig, settings, "Bad setting of VerifierReward.", "docs/api.md")
+        super().__init__(**checked.model_dump(exclude_unset=True))
+
+    def among(self, examples: Sequence[Example]) -> Self:
+        """With the commonest queries of these examples as a contrastive verifier's rivals, unless it has some."""
+        common = Counter(sorted(example.query for example in examples)).most_common(MAX_RIVALS)
+        return self.model_copy(update={"verifier_rivals": self.verifier_rivals or tuple(query for query, _ in common)})
 
     def inputs(self) -> dict[str, Any]:
         """A model at an address has only its name."""
@@ -52,10 +58,18 @@ class VerifierReward(CropRewardConfig):
             return RemoteVerifier(Endpoint(self.verifier, self.verifier_url), question)
         if self.verifier not in ("", POLICY):
             revision = model_content(self.verifier).get("revision")
+            if is_contrastive(self.verifier, revision):
+                caption = self.verifier_question or CAPTION
+                return ContrastiveVerifier(self.verifier, self.verifier_rivals, caption, self.verifier_side, revision)
             backbone = load_backbone(self.verifier, self.image_tokens, None, revision)
         elif adapter:  # a new adapter changes nothing, and so stands for the base model
             weights = FrozenAdapter.copy_of(adapter) if self.verifier else FrozenAdapter(adapter)
         return LocalVerifier(backbone, question, weights, policy.token_budget)
+
+
+def among(method: Method, examples: Sequence[Example]) -> Method:
+    """Its rewards, told which examples it will train on."""
+    return replace(method, rewards=[r.among(examples) if hasattr(r, "among") else r for r in method.rewards])
 
 
 def open_segmenter(checkpoint: str, side: int) -> Segmenter:
@@ -64,7 +78,7 @@ def open_segmenter(checkpoint: str, side: int) -> Segmenter:
 
 def remotezero_method(config: ZeroMethodConfig) -> Method:
     """Of the first round."""
-    reward = VerifierReward.of(config, image_tokens=getattr(config, "image_tokens", 841))
+    reward = VerifierReward(**config.model_dump(include={*VerifierReward.model_fields}))
     return Method(explore=Groups(config.grpo_generations), rewards=[reward])
 
 

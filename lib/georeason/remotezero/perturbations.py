@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,6 @@ from georeason.data.images import image_size
 from georeason.data.labels import Label, LabelledImage
 
 PERTURBATIONS = ("oversized", "undersized", "shifted", "merged", "empty", "other_class")
-OBJECTS_PER_IMAGE = 2
 
 
 class ImageBox(NamedTuple):
@@ -29,12 +29,15 @@ class PerturbedObject(NamedTuple):
 
 
 def perturbed_objects(images: Sequence[LabelledImage], count: int) -> list[PerturbedObject]:
-    """Up to `count` objects. `other_class` is another of them, since most images hold one class."""
+    """Up to `count` objects, from each image in turn. `other_class` is another of them: most images hold one class."""
     rng, found = random.Random(0), list[PerturbedObject]()
-    for image in rng.sample(images, len(images)):
-        for label in rng.sample(image.labels, min(OBJECTS_PER_IMAGE, len(image.labels), count - len(found))):
-            perturbations = {name: ImageBox(image.path, box) for name, box in _wrong_boxes(label, image, rng)}
-            found.append(PerturbedObject(label.category, ImageBox(image.path, label.box), perturbations))
+    shuffled = (
+        [(image, label) for label in rng.sample(image.labels, len(image.labels))]
+        for image in rng.sample(images, len(images))
+    )
+    for image, label in islice(filter(None, chain(*zip_longest(*shuffled))), count):
+        perturbations = {name: ImageBox(image.path, box) for name, box in _wrong_boxes(label, image, rng)}
+        found.append(PerturbedObject(label.category, ImageBox(image.path, label.box), perturbations))
     for target in found:
         if others := [other.true for other in found if other.category != target.category]:
             target.perturbations["other_class"] = rng.choice(others)

@@ -16,7 +16,9 @@ from georeason.data.boxes import Box
 from georeason.data.images import open_image
 from georeason.rewards.crop import Parts, Window, area_penalty, window
 from georeason.rewards.functions import completion_text
+from georeason.settings.remotezero import CropRewardConfig
 
+DEFAULTS = CropRewardConfig()
 MAX_ASPECT = 8  # a thinner crop is stretched: processors refuse or mangle slivers
 
 
@@ -46,9 +48,9 @@ class CropReward:
 
     verifier: Verifier
     in_pixels: Callable[[Sequence[list[Entity]], Sequence[Path]], list[list[Entity]]]  # from the policy's frame
-    padding: float = 0.15
-    penalty: float = 1.0
-    free_share: float = 0.25
+    padding: float = DEFAULTS.zero_padding
+    penalty: float = DEFAULTS.zero_penalty
+    free_share: float = DEFAULTS.zero_free_share
     fits: Callable[[Image.Image, Sequence[Box]], list[float]] | None = None  # makes it the tight reward
 
     def __call__(

@@ -1,6 +1,7 @@
 """SAM 2: the mask that a box or a point stands for."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,20 @@ from torch import Tensor
 
 from georeason.data.boxes import Box, centre, intersection, iou, scale, zoom
 from georeason.data.masks import extent
+from georeason.settings.remotezero import SegmenterConfig
 from georeason.support.devices import default_device
 from georeason.support.errors import InputError
 
 PROMPTS_PER_PASS = 8
+SNUG = 0.9  # of a box's sides: people draw a box a little outside the mask
 
 
 class Segmenter:
     """Each call encodes its image once, as a square of `side` pixels. SAM 2 was trained at 1024."""
 
-    def __init__(self, checkpoint: str, side: int = 1024, revision: str | None = None) -> None:
+    def __init__(
+        self, checkpoint: str, side: int = SegmenterConfig().segmenter_side, revision: str | None = None
+    ) -> None:
         try:
             described = hf.PreTrainedConfig.get_config_dict(checkpoint, revision=revision)[0]
             if described.get("model_type") not in ("sam2", "sam2_video"):
@@ -52,10 +57,12 @@ class Segmenter:
         """How well each box outlines one whole object, from 0 to 1."""
         encoded, boxes = self._encode(image), self._on_square(boxes, image)
         framed, qualities = self._decode(encoded, input_boxes=boxes)
-        pointed, _ = self._decode(encoded, input_points=[[centre(box)] for box in boxes])
+        points = [[point] for box in boxes for point in _middles_of_halves(box)]
+        pointed, sureness = self._decode(encoded, input_points=points)
+        surest = pointed[range(len(points)), sureness.argmax(1)].unflatten(0, (-1, 2))
         return [
-            quality * self._overlap(box, by_box) * self._overlap(box, by_point)
-            for box, by_box, by_point, quality in zip(boxes, framed, pointed, qualities[:, 0].tolist(), strict=True)
+            quality * math.prod(self._overlaps(zoom(box, SNUG), masks))
+            for box, masks, quality in zip(boxes, torch.cat([framed, surest], 1), qualities[:, 0].tolist(), strict=True)
         ]
 
     def _encode(self, image: Image.Image) -> list[Tensor]:
@@ -75,14 +82,18 @@ class Segmenter:
         outputs = [self.model(**options, **{kind: batch}) for batch in batches]
         return torch.cat([o.pred_masks[0] for o in outputs]), torch.cat([o.iou_scores[0] for o in outputs])
 
-    def _overlap(self, box: Box, logits: Tensor) -> float:
-        """The best IoU of the box with the extent of a mask's largest connected part."""
-        side, best = self.side // 2, 0.0
-        for mask in _above_zero(logits, side, side):
+    def _overlaps(self, box: Box, logits: Tensor) -> Iterator[float]:
+        """The IoU of the box with the extent of each mask's largest connected part."""
+        for mask in _above_zero(logits, self.side // 2, self.side // 2):
             parts, _ = ndimage.label(mask)
             largest = extent(parts == 1 + np.bincount(parts.ravel(), minlength=2)[1:].argmax())
-            best = max(best, iou(box, scale(largest, 2, 2)) if largest else 0.0)
-        return best
+            yield iou(box, scale(largest, 2, 2)) if largest else 0.0
+
+
+def _middles_of_halves(box: Box) -> list[tuple[float, float]]:
+    """Along its longer side. In a box around two neighbours, each point finds one of them alone."""
+    (x, y), width, height = centre(box), box[2] - box[0], box[3] - box[1]
+    return [(x + part * width, y) if width > height else (x, y + part * height) for part in (-0.25, 0.25)]
 
 
 def _above_zero(logits: Tensor, height: int, width: int) -> np.ndarray:

@@ -1,16 +1,28 @@
 """The settings of RemoteZero's stages."""
 
+from typing import Annotated, Any
+
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
 )
 
-from georeason.settings.configs import Config, Share, Url
+from georeason.settings.configs import Config, CutConfig, QueriesConfig, Share, Url
 from georeason.settings.rl import GroupsConfig, PromptsConfig
 
 SEGMENTER = "facebook/sam2.1-hiera-tiny"
+
+
+def _phrases(values: Any) -> Any:
+    """Make and the command pass text, such as "the ship, the bridge"."""
+    return list(filter(None, map(str.strip, values.split(",")))) if isinstance(values, str) else values
+
+
+class ZeroQueriesConfig(QueriesConfig):
+    zero_held_out_chips: PositiveInt = 1  # the most from a validation or test image of NWPU VHR-10
 
 
 class ZeroPromptConfig(Config):
@@ -27,10 +39,17 @@ class CropRewardConfig(SegmenterConfig):
     verifier: str = ""  # the first round's: a Hub name or a folder, or its name at `verifier_url`
     verifier_url: Url = ""
     verifier_question: str = Field(default="", pattern=r"^$|\{query\}")
+    verifier_rivals: Annotated[tuple[str, ...], BeforeValidator(_phrases)] = ()  # these two are for CLIP and SigLIP
+    verifier_side: int | None = Field(default=None, ge=14, le=2048)
     zero_padding: NonNegativeFloat = 0.15
     zero_penalty: NonNegativeFloat = 1
     zero_free_share: Share = 0.25
     tight_reward: bool = False
+
+
+class VerifierRewardConfig(CropRewardConfig):
+    # The most for a crop, where the verifier is another backbone.
+    image_tokens: PositiveInt = CutConfig.model_fields["image_tokens"].default
 
 
 class ZeroMethodConfig(GroupsConfig, CropRewardConfig):
@@ -49,7 +68,7 @@ class PerturbationConfig(CropRewardConfig):
     contest_objects: PositiveInt = 200
 
 
-class RemoteZeroSettings(ZeroPromptConfig, RoundConfig, PerturbationConfig):
+class RemoteZeroSettings(ZeroQueriesConfig, ZeroPromptConfig, RoundConfig, PerturbationConfig):
     """Its own fields choose which stages run."""
 
     zero_rounds: PositiveInt = 6

@@ -15,14 +15,14 @@ from georeason.demo.nwpu import MASKS, name_objects
 from georeason.pipeline import sources
 from georeason.runs.splits import Data
 from georeason.settings.combined import Settings
-from georeason.settings.configs import QueriesConfig
+from georeason.settings.remotezero import ZeroQueriesConfig
 from georeason.support.errors import InputError
 from georeason.support.files import file_digest
 
 
 def prepare_queries(settings: Settings) -> Data:
     """A user's file is read where it lies. No validation split is held out: nothing is chosen by labels."""
-    config, path = QueriesConfig.of(settings), Path(settings.data)
+    config, path = ZeroQueriesConfig.of(settings), Path(settings.data)
     if not sources.is_examples_file(config):
         path = sources.data_stage(settings, "queries", config, _source)
     data = Data.of(path, read_examples(path), settings)
@@ -46,14 +46,14 @@ def _subject_labels(group: list[Example]) -> list[Label]:
     return [Label(example.query, box) for example in group for box in boxes_of(example.entities, "subject")]
 
 
-def _source(config: QueriesConfig, images: Path, notes: Notes) -> sources.Source:
+def _source(config: ZeroQueriesConfig, images: Path, notes: Notes) -> sources.Source:
     if sources.is_generated(config):
         return sources.generated(lambda: generate_intents(images, config.split_sizes))
     if sources.is_nwpu(config):
         nwpu = sources.labelled_nwpu(config, notes)
         masks = next(iter(find_files(nwpu.folder, MASKS)), None)
         inputs = nwpu.inputs | {"masks": masks and file_digest(masks)}
-        return inputs, lambda: (name_objects(nwpu.images, masks, images, notes), nwpu.name)
+        return inputs, lambda: (name_objects(nwpu.images, masks, images, config.zero_held_out_chips, notes), nwpu.name)
     if not sources.uses(config, EARTHREASON):
         raise InputError(
             f"DATA={config.data} holds neither EarthReason nor NWPU VHR-10. RemoteZero also takes an examples file, "

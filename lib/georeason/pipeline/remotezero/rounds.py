@@ -10,6 +10,7 @@ from georeason.pipeline.evaluation import store_test_answers
 from georeason.pipeline.models import continuing, describe_model, open_policy
 from georeason.pipeline.sources import is_nwpu
 from georeason.pipeline.training import open_learner, reinforce, save_adapter
+from georeason.remotezero.method import among
 from georeason.remotezero.reward import CropReward
 from georeason.remotezero.rounds import PROBES, is_tight, probe, round_method, tight_settings
 from georeason.runs.folders import Run, run_folder
@@ -69,7 +70,8 @@ def _train(
     data: Data, previous: Run, number: int, run: Run, config: RoundConfig, machine: Machine, method: Method
 ) -> None:
     learner = open_learner(run.record["inputs"], config, machine, previous)
-    examples, method = sorted(data.train, key=lambda example: digest(example.id)), method.bind(*learner)
+    examples = sorted(data.train, key=lambda example: digest(example.id))
+    method = among(method, examples).bind(*learner)
     for reward in (reward for reward in method.rewards if isinstance(reward, CropReward)):
         write_json(run.folder / "drift.json", probe(reward.verifier, examples[:PROBES], number))
     if config.zero_growing:

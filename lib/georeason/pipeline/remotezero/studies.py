@@ -38,7 +38,7 @@ def run_perturbations(settings: Settings, data: Data) -> Run:
     reward = VerifierReward.of(config, image_tokens=settings.image_tokens)
     inputs = starting_model(settings, data) | reward.inputs()
     inputs["labels"] = digest([(file_digest(image.path), image.labels) for image in images])
-    work = partial(_judge_perturbations, images, reward)
+    work = partial(_judge_perturbations, images, reward.among(data.train))
     return Stage(run_folder(settings, "rewards"), config, work, inputs, data).run(settings)
 
 
