@@ -1,15 +1,19 @@
 import json
+import math
 import random
 
 import numpy as np
 import pytest
 import torch
+from contrastive_models import write_contrastive
 from safetensors.torch import load_file
 from support import tiny_backbone
 
 from georeason.backbones import load_backbone
 from georeason.cli import main
+from georeason.data.answers import boxes_of, parse_answer
 from georeason.data.boxes import area
+from georeason.data.examples import read_examples
 from georeason.data.masks import encode
 from georeason.demo.model import untrained
 from georeason.engine import hidden_states
@@ -19,8 +23,11 @@ from georeason.pipeline import models
 from georeason.pipeline.data import prepare_data
 from georeason.pipeline.models import load_policy
 from georeason.pipeline.remotezero import studies as reward_studies
+from georeason.pipeline.remotezero.labelling import best_answers
 from georeason.pipeline.remotezero.queries import prepare_queries
 from georeason.pipeline.remotezero.rounds import run_rounds
+from georeason.remotezero.contrastive import ContrastiveVerifier
+from georeason.remotezero.figures import draw_rounds
 from georeason.remotezero.reward import Verdict
 from georeason.remotezero.rounds import probe
 from georeason.remotezero.tables import round_tables, segmentation, tightness
@@ -30,6 +37,7 @@ from georeason.runs.reach import Reached
 from georeason.settings import load_settings
 from georeason.support.errors import InputError
 from georeason.support.files import digest, read_json
+from georeason.train.method import Method
 
 pytestmark = pytest.mark.slow
 
@@ -170,3 +178,37 @@ def test_the_tight_reward_trains_the_last_rounds_and_boxes_become_masks(pointer,
     assert scores["round2", "mask_miou"] == pytest.approx(boxes, abs=2)
     wins = tightness(reward_studies.run_perturbations(settings, data)).set_index(["variant", "task", "metric"])["value"]
     assert wins["tight", "oversized", "win_rate"] > wins["tight", "undersized", "win_rate"]
+
+
+def test_imitation_learns_the_best_boxes_of_a_contrastive_verifier_and_reads_no_label(pointer, tmp_path):
+    (given, records), clip = pointer, write_contrastive(tmp_path / "clip")
+    changes = {"verifier": clip, "zero_update": "imitation", "zero_rounds": 1, "zero_least_reward": 0}
+    _, data, runs = rounds(given, records, tmp_path / "a", **changes)
+    examples = sorted(data.train, key=lambda example: digest(example.id))
+    expected = probe(ContrastiveVerifier(clip, [example.query for example in examples]), examples, 1)["confidences"]
+    assert read_json(runs[1].folder / "drift.json")["confidences"] == pytest.approx(expected, abs=1e-5)
+    taught = read_examples(runs[1].folder / "best_answers.jsonl")
+    assert 0 < len(taught) <= 12  # three steps of four queries
+    assert len(runs[1].log) == 2 * math.ceil(len({example.image for example in taught}) / 8)
+    assert draw_rounds(runs, data.test, "").axes[3].get_title() == "loss"
+
+    absent = [{name: value for name, value in record.items() if name != "entities"} for record in records]
+    *_, unlabelled = rounds(given, absent, tmp_path / "b", **changes)
+    torch.testing.assert_close(weights(unlabelled[1]), weights(runs[1]), atol=1e-4, rtol=0)
+
+    offered = {}
+
+    def large(completions, id, entities, **_):
+        assert not any(entities)
+        areas = [sum(map(area, boxes_of(parse_answer(c[0]["content"]).entities, "subject")[:1])) for c in completions]
+        for name, size in zip(id, areas, strict=True):
+            offered.setdefault(name, []).append(size)
+        return areas
+
+    best = best_answers(runs[0], data.train[:4], Method(rewards=[large]), grpo_temperature=1.3)
+    assert any(len(set(areas)) > 1 for areas in offered.values())
+    assert {e.id: area(e.entities[0]["box"]) * (31 / 128) ** 2 for e in best} == pytest.approx(
+        {name: max(areas) for name, areas in offered.items()}, rel=0.01
+    )
+    with pytest.raises(InputError, match="earned more than zero_least_reward"):
+        best_answers(runs[0], data.train[:1], Method(rewards=[large]), zero_least_reward=1e9)

@@ -117,10 +117,10 @@ def name_objects(
 
 
 def _examples(image: LabelledImage, place: Placement, outlines: Sequence[_Outline], folder: Path) -> Iterator[Example]:
-    """Each of another object. It gives up when `TRIES_PER_CHIP` chips in a row do not serve."""
+    """Each of another object. One that stands close to others of its class may get no chip."""
     rng, pixels, left = random.Random(image.path.stem), open_image(image.path), list(image.labels)
     while left:
-        for label in rng.choices(left, k=TRIES_PER_CHIP):
+        for label in rng.choices(left, k=TRIES_PER_CHIP * len(left)):
             chip = chip_around(label.box, pixels.size, rng, SLACK, turned=False)
             alike = [shown for shown in chip.labels(image.labels) if shown.category == label.category]
             if len(alike) == 1 and alike[0].whole and alike == chip.labels([label]):

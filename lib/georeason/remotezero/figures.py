@@ -40,7 +40,8 @@ def draw_rounds(runs: Sequence[Run], test: Sequence[Example], title: str) -> Fig
         axes.plot(numbers, rows["value"], marker="o")
         axes.fill_between(numbers, rows["ci_low"], rows["ci_high"], alpha=0.2)
         axes.set(title=name, xlabel="round", ylim=(0, 100), xticks=range(len(runs)))
-    rewards = pd.Series([entry["reward"] for run in runs[1:] for entry in run.log if "reward" in entry])
-    panels[-1].plot(running_mean(rewards, 30))
-    panels[-1].set(title="reward", xlabel="step")
+    log = pd.DataFrame([entry for run in runs[1:] for entry in run.log])
+    logged = "reward" if "reward" in log else "loss"  # a round of imitation is SFT
+    panels[-1].plot(running_mean(log[logged].dropna().reset_index(drop=True), 30))
+    panels[-1].set(title=logged, xlabel="step")
     return figure

@@ -24,7 +24,7 @@ from georeason.support.files import read_json
 TASK, TRUE_BOXES = "grounding", "true_boxes"
 VERDICTS = "contests.json"  # the rewards of each true box and of its perturbations
 # What a variant may change, and still stand beside the standard run under its name.
-VARIED = ("zero_evolve", "zero_growing", "zero_labels", *CropRewardConfig.model_fields)
+VARIED = ("zero_evolve", "zero_growing", "zero_labels", "zero_update", *CropRewardConfig.model_fields)
 # The inputs that only a run with one of these settings has.
 FOLLOWING = {
     "zero_growing": ("zero_rounds",),

@@ -1,6 +1,6 @@
 """The settings of RemoteZero's stages."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BeforeValidator,
@@ -10,10 +10,11 @@ from pydantic import (
     PositiveInt,
 )
 
-from georeason.settings.configs import Config, CutConfig, QueriesConfig, Share, Url
-from georeason.settings.rl import GroupsConfig, PromptsConfig
+from georeason.settings.configs import Config, CutConfig, QueriesConfig, SeedConfig, Share, Url
+from georeason.settings.rl import GroupsConfig, PromptsConfig, SamplingConfig
 
 SEGMENTER = "facebook/sam2.1-hiera-tiny"
+SegmenterSide = Annotated[int, Field(ge=128, le=2048, multiple_of=32)]
 
 
 def _phrases(values: Any) -> Any:
@@ -32,7 +33,7 @@ class ZeroPromptConfig(Config):
 
 class SegmenterConfig(Config):
     segmenter: str = SEGMENTER
-    segmenter_side: int = Field(default=1024, ge=128, le=2048, multiple_of=32)
+    segmenter_side: SegmenterSide = 1024
 
 
 class CropRewardConfig(SegmenterConfig):
@@ -56,7 +57,14 @@ class ZeroMethodConfig(GroupsConfig, CropRewardConfig):
     pass
 
 
-class RoundConfig(PromptsConfig, ZeroMethodConfig):
+class BestAnswersConfig(SeedConfig, SamplingConfig):
+    zero_least_reward: NonNegativeFloat = 0.005  # a query whose best box earns no more is left out
+
+
+class RoundConfig(PromptsConfig, BestAnswersConfig, ZeroMethodConfig):
+    zero_update: Literal["grpo", "imitation"] = "grpo"
+    zero_epochs: PositiveFloat = 2  # these two are of imitation
+    zero_batch: PositiveInt = 8
     zero_steps: PositiveInt | None = None  # a round's, in place of one epoch
     zero_learning_rate: PositiveFloat | None = None  # in place of grpo_learning_rate
     zero_evolve: bool = True
@@ -66,6 +74,7 @@ class RoundConfig(PromptsConfig, ZeroMethodConfig):
 
 class PerturbationConfig(CropRewardConfig):
     contest_objects: PositiveInt = 200
+    contest_segmenter_side: SegmenterSide | None = None  # in place of segmenter_side, for images larger than chips
 
 
 class RemoteZeroSettings(ZeroQueriesConfig, ZeroPromptConfig, RoundConfig, PerturbationConfig):

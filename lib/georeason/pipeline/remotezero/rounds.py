@@ -1,15 +1,19 @@
-"""RemoteZero's rounds: GRPO against a crop verifier, which is the policy of the round before."""
+"""RemoteZero's rounds: learning from a crop verifier, which in the paper is the policy of the round before."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from georeason.data.answers import POINTING_INSTRUCTION
+from georeason.data.examples import Example, read_examples, write_records
 from georeason.pipeline.ear import taught_model
 from georeason.pipeline.evaluation import store_test_answers
 from georeason.pipeline.models import continuing, describe_model, open_policy
 from georeason.pipeline.sources import is_nwpu
-from georeason.pipeline.training import open_learner, reinforce, save_adapter
+from georeason.pipeline.training import Learner, fine_tune, open_learner, reinforce, save_adapter
+from georeason.remotezero.imitation import best_of_groups, without_labels
 from georeason.remotezero.method import among
 from georeason.remotezero.reward import CropReward
 from georeason.remotezero.rounds import PROBES, is_tight, probe, round_method, tight_settings
@@ -17,13 +21,16 @@ from georeason.runs.folders import Run, run_folder
 from georeason.runs.splits import Data
 from georeason.runs.stages import Stage
 from georeason.settings.combined import Settings
-from georeason.settings.configs import Config, Machine
-from georeason.settings.remotezero import RoundConfig
+from georeason.settings.configs import Config, Machine, SftConfig
+from georeason.settings.remotezero import BestAnswersConfig, RoundConfig
 from georeason.settings.rl import RlConfig
+from georeason.support import distributed
 from georeason.support.errors import InputError
 from georeason.support.files import digest, write_json
 from georeason.train.adapters import load_adapter
 from georeason.train.method import Method
+
+BEST_ANSWERS = "best_answers.jsonl"
 
 
 def starting_model(settings: Settings, data: Data) -> dict[str, Any]:
@@ -44,6 +51,8 @@ def run_rounds(settings: Settings, data: Data, method: Method | None = None) -> 
 
     A round ends with its last weights: choosing others would use labels.
     """
+    if settings.zero_labels and settings.zero_update == "imitation":
+        raise InputError("zero_labels trains by GRPO on the true boxes. Set zero_update=grpo with it.")
     model = starting_model(settings, data)
     runs = [Stage(run_folder(settings, "start"), Config(), partial(_start, data), model, data).run(settings)]
     # Each round names the first verifier's content, since the tables compare last rounds alone.
@@ -77,10 +86,34 @@ def _train(
     if config.zero_growing:
         examples = examples[: math.ceil(len(examples) * number / run.inputs["zero_rounds"])]
     if not config.zero_labels:
-        examples = [example.model_copy(update={"entities": [], "mask_rle": None}) for example in examples]
+        examples = list(map(without_labels, examples))
     elif not all(example.entities for example in examples):
         raise InputError(f"zero_labels needs a box in every training example of {data.path}. Turn it off.")
-    length = {"grpo_epochs": 1, "grpo_steps": config.zero_steps, "grpo_validations": 0}
     rate, seed = config.zero_learning_rate or config.grpo_learning_rate, 1000 * config.seed + number
-    rl = RlConfig.of(config, **length, grpo_learning_rate=rate, seed=seed)
-    reinforce(run, learner, data, rl, machine, method, examples)
+    config = config.model_copy(update={"grpo_learning_rate": rate, "seed": seed})
+    if config.zero_update == "imitation":
+        _imitate(run, learner, data, config, machine, method, examples)
+    else:
+        length = {"grpo_epochs": 1, "grpo_steps": config.zero_steps, "grpo_validations": 0}
+        reinforce(run, learner, data, RlConfig.of(config, **length), machine, method, examples)
+
+
+def _imitate(
+    run: Run,
+    learner: Learner,
+    data: Data,
+    config: RoundConfig,
+    machine: Machine,
+    method: Method,
+    examples: Sequence[Example],
+) -> None:
+    """With `zero_steps`, it samples as many queries as GRPO would in these."""
+    if not distributed.on_main_process((path := run.folder / BEST_ANSWERS).exists):
+        count = config.zero_steps and config.zero_steps * config.grpo_prompts
+        asked = sorted(examples, key=lambda example: digest(config.seed, example.id))[:count]
+        answers = best_of_groups(learner[0], asked, method, BestAnswersConfig.of(config))
+        distributed.on_main_process(partial(write_records, path, answers))
+    length = {"sft_epochs": config.zero_epochs, "sft_batch": config.zero_batch, "sft_validations": 0}
+    shared = config.model_dump(include={*SftConfig.model_fields})
+    sft = SftConfig(**shared, **length, sft_learning_rate=config.grpo_learning_rate)
+    fine_tune(run, learner, replace(data, train=read_examples(path)), sft, machine)

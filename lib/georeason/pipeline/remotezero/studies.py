@@ -35,7 +35,11 @@ def run_perturbations(settings: Settings, data: Data) -> Run:
         settings, **tight_settings(settings.tight_reward or any(e.mask_rle for e in data.test))
     )
     images = labelled_test_images(settings, data)
-    reward = VerifierReward.of(config, image_tokens=settings.image_tokens)
+    reward = VerifierReward.of(
+        config,
+        image_tokens=settings.image_tokens,
+        segmenter_side=config.contest_segmenter_side or config.segmenter_side,
+    )
     inputs = starting_model(settings, data) | reward.inputs()
     inputs["labels"] = digest([(file_digest(image.path), image.labels) for image in images])
     work = partial(_judge_perturbations, images, reward.among(data.train))
