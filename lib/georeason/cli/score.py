@@ -8,7 +8,7 @@ from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from georeason.pipeline.formats import FRAMES
+from georeason.pipeline.formats import DETECTION, FRAMES, reader
 from georeason.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -48,6 +48,9 @@ def score(args: argparse.Namespace) -> None:
     from georeason.data.examples import in_split, read_examples, read_predictions
     from georeason.pipeline.scoring import in_pixels, measure_any
 
+    if args.labels:
+        _score_matches(args)
+        return
     examples, predictions = read_examples(args.examples), read_predictions(args.predictions)
     predicted = {prediction.id for prediction in predictions}
     if unknown := sorted(predicted - {example.id for example in examples}):
@@ -56,6 +59,21 @@ def score(args: argparse.Namespace) -> None:
     chosen = in_split(args.examples, examples, split)
     predictions = in_pixels(args.predictions, chosen, predictions, args.frame)
     _print_scores(chosen, predictions, measure_any(args.examples, chosen, predictions), args.json)
+
+
+def _score_matches(args: argparse.Namespace) -> None:
+    from georeason.data.examples import read_lines
+    from georeason.data.notes import Notes
+    from georeason.evaluation.bootstrap import estimates
+    from georeason.grounding.results import Result
+    from georeason.grounding.scoring import detection_rates
+
+    if args.split or args.frame:
+        raise InputError("--labels scores all that `georeason ground` wrote, in pixels. Leave --split and --frame out.")
+    results, images = read_lines(args.predictions, Result), reader(args.labels)(args.examples, Notes())
+    scores = estimates(detection_rates(results, images, args.examples))
+    matches = sum(len(result.matches) for result in results)
+    _print(scores, {"n": len(results), "matches": matches}, f"{len(results)} queries, {matches} matches", args.json)
 
 
 def _default_split(path: Path, predicted: set[str]) -> str:
@@ -73,12 +91,17 @@ def _print_scores(
 ) -> None:
     splits = sorted({example.split for example in examples})
     missing = len({example.id for example in examples} - {prediction.id for prediction in predictions})
+    heading = f"{len(examples)} examples ({', '.join(splits)}), of which {missing} have no prediction"
+    _print(scores, {"n": len(examples), "missing": missing, "splits": splits}, heading, as_json)
+
+
+def _print(scores: "dict[str, Estimate]", counts: dict[str, Any], heading: str, as_json: bool) -> None:
     if as_json:
         values = {name: estimate.value for name, estimate in scores.items()}
         intervals = {name: [estimate.ci_low, estimate.ci_high] for name, estimate in scores.items()}
-        print(json.dumps(values | {"intervals": intervals, "n": len(examples), "missing": missing, "splits": splits}))
+        print(json.dumps(values | {"intervals": intervals} | counts))
         return
-    print(f"{len(examples)} examples ({', '.join(splits)}), of which {missing} have no prediction")
+    print(heading)
     for name, estimate in scores.items():
         print(f"{name:26}{estimate.value:6.2f}  (95% interval {estimate.ci_low:.2f} to {estimate.ci_high:.2f})")
     if not scores:
@@ -116,6 +139,13 @@ def add_commands(commands: Any) -> None:
     command.add_argument("examples", type=Path)
     command.add_argument("predictions", type=Path)
     command.add_argument("--split", type=str.lower, choices=SPLITS, help="default: the one predicted; of several, test")
+    command.add_argument(
+        "--labels",
+        type=str.lower,
+        choices=DETECTION,
+        metavar="FORMAT",
+        help="the first file holds detection labels, such as csv or coco: score every match of `ground --all`",
+    )
     command.add_argument("--frame", choices=FRAMES, help="what the predicted boxes are measured in; pixels by default")
     command.add_argument("--json", action="store_true")
     command.set_defaults(run=score)

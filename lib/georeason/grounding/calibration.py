@@ -11,6 +11,7 @@ from georeason.support.errors import InputError
 from georeason.support.files import read_versioned, write_json
 
 FORMAT = 1
+PASSES = 0.5  # a verifier's confidence: the query is likelier than all its rivals together
 
 
 def thresholds(run: Run | None, options: Options) -> dict[str, float]:

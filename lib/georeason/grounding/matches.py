@@ -61,6 +61,21 @@ def distinct_subjects(found: Sequence[WindowPrediction], side: int) -> list[Wind
     return [group[0] for group in _groups(found, side, entities=1)]
 
 
+def merged_subjects(predictions: Sequence[WindowPrediction], side: int) -> list[WindowPrediction]:
+    """One for each subject that they name, the surest first."""
+    return list(map(_merged, _groups(predictions, side, entities=1)))
+
+
+def among_found(
+    predictions: Sequence[WindowPrediction], found: Sequence[WindowPrediction], side: int
+) -> list[WindowPrediction]:
+    """Those whose answer is one of these matches."""
+    index = _index([match.extent for match in found])
+    near = (index.query_ball_point(centre(p.extent), side / 2, p=np.inf) for p in predictions)
+    pairs = zip(predictions, near, strict=True)
+    return [p for p, others in pairs if any(_same(p.entities, found[i].entities) for i in others)]
+
+
 def _groups(
     predictions: Sequence[WindowPrediction], side: int, entities: int | None = None
 ) -> list[list[WindowPrediction]]:

@@ -11,10 +11,10 @@ OVERLAP = 0.5
 PLACEMENTS = 3  # of the further windows around an answer, along each axis
 
 
-def grid(size: tuple[int, int], side: int) -> list[Box]:
-    """Windows that cover the scene row by row, each overlapping its neighbours by at least half."""
+def grid(size: tuple[int, int], side: int, overlap: float = OVERLAP) -> list[Box]:
+    """Windows that cover the scene row by row, each overlapping its neighbours by at least this share."""
     slacks = [max(0, length - side) for length in size]
-    xs, ys = (np.linspace(0, slack, 1 + math.ceil(slack / (side * (1 - OVERLAP)))) for slack in slacks)
+    xs, ys = (np.linspace(0, slack, 1 + math.ceil(slack / (side * (1 - overlap)))) for slack in slacks)
     return [_window(x, y, size, side) for y, x in product(ys, xs)]
 
 
