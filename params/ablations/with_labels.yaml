@@ -1,2 +1,3 @@
 # RemoteZero's trainer with EAR's reward on the true boxes, for comparison.
 zero_labels: true
+zero_update: grpo

@@ -1,0 +1,2 @@
+# RemoteZero: fine-tune on each query's best sample, in place of GRPO.
+zero_update: imitation
