@@ -72,7 +72,7 @@ def _verified(
     parts = [
         window(p.entities[0]["box"], view.size, DEFAULTS.zero_padding) if p.entities else None for p in predictions
     ]
-    crops = [crop(pixels := view.crop(part), whole(pixels.size)) for part in parts if part]
+    crops = [crop(pixels := view.crop(part), (0, 0, *pixels.size)) for part in parts if part]
     verdicts = iter(verifier(crops, [query] * len(crops)) if crops else ())
     return [
         replace(p, entities=p.entities[:1], confidence=next(verdicts).confidence if part else 0.0)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -115,5 +114,5 @@ def _imitate(
         distributed.on_main_process(partial(write_records, path, answers))
     length = {"sft_epochs": config.zero_epochs, "sft_batch": config.zero_batch, "sft_validations": 0}
     shared = config.model_dump(include={*SftConfig.model_fields})
-    sft = SftConfig(**shared, **length, sft_learning_rate=config.grpo_learning_rate)
-    fine_tune(run, learner, replace(data, train=read_examples(path)), sft, machine)
+    sft = SftConfig.model_validate(shared | length | {"sft_learning_rate": config.grpo_learning_rate})
+    fine_tune(run, learner, Data(data.path, read_examples(path), [], data.test, data.fingerprint), sft, machine)
