@@ -30,6 +30,7 @@ from georeason.pipeline.data import prepare_data
 from georeason.pipeline.ear import run_sft
 from georeason.pipeline.models import load_policy
 from georeason.pipeline.report import write_page
+from georeason.runs.folders import Run
 from georeason.settings import load_settings
 from georeason.support.files import held
 
@@ -101,6 +102,35 @@ def test_a_tile_with_a_picture_and_not_here(run, asked, tmp_path, capsys):
         ground(run, tmp_path / "b.png", "the ship") == ground(run, tmp_path / "a.png", "it", "--threshold", 0.95) == 0
     )
     assert capsys.readouterr().out.count("not here") == 2
+
+
+def test_a_search_is_greedy_until_validation_data_shows_that_a_rule_helps(run, asked, tmp_path, monkeypatch, capsys):
+    run, right = Run(shutil.copytree(run.folder, tmp_path / "runs" / "tiny" / "sft")), window_predictor.grow
+
+    def greedy_is_wrong(backbone, answers, sampling, seeds):
+        wrong = [{"role": "subject", "box": (20, 1, 30, 9)}]
+        tokens = Policy(backbone, 0).answer_tokens(wrong, "")
+        pairs = zip(answers, seeds, strict=True)
+        return right(backbone, [answer if seed else answer.start.extend(tokens) for answer, seed in pairs])
+
+    def found(*words):
+        capsys.readouterr()
+        assert ground(run, tmp_path / "0.png", "the ship", "--json", "--budget", 3, *words) == 0
+        said, notice = capsys.readouterr()
+        return iou(json.loads(said)["entities"][0]["box"], BOX) > 0.5, "georeason calibrate" in notice
+
+    monkeypatch.setattr(window_predictor, "grow", greedy_is_wrong)
+    fields = {"split": "val", "query": "the ship", "entities": [{"role": "subject", "box": BOX}]}
+    examples = [Example(id=str(number), image=tmp_path / f"{number}.png", **fields) for number in range(10)]
+    for example in examples:
+        scene(BOX).save(example.image)
+    write_records(path := tmp_path / "examples.jsonl", examples)
+    assert (found(), found("--rule", "self_consistency")) == ((False, True), (True, False))
+    assert main(["calibrate", str(path), "--model", str(run.folder), "--budget", "3"]) == 0
+    assert "For grounding, the rule is self_consistency" in capsys.readouterr().out
+    assert (found(), found("--rule", "greedy")) == ((True, False), (False, False))
+    assert ground(run, tmp_path / "0.png", "it", "--budget", 3, "--rule", "second_look") == 1
+    assert "reads a second look" in capsys.readouterr().err
 
 
 def test_a_large_raster_gives_each_object_once_in_geojson(run, asked, tmp_path, monkeypatch):

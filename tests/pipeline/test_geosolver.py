@@ -1,17 +1,23 @@
+from statistics import fmean
 from weakref import WeakSet
 
 import pytest
+from safetensors.torch import load_file
 
+from georeason.data.examples import by_image
 from georeason.geosolver.method import FULL, VARIANTS, sampled_tokens
 from georeason.geosolver.report import search
 from georeason.geosolver.report.alignment import alignment, seed_runs
+from georeason.geosolver.search.rules import Validated
+from georeason.grounding.grounder import Grounder
 from georeason.pipeline import models
 from georeason.pipeline.comparison import compare
 from georeason.pipeline.geosolver import process
 from georeason.pipeline.geosolver.alignment import run_alignment
+from georeason.pipeline.geosolver.look import run_look
 from georeason.pipeline.geosolver.prm import OUTCOME_ONLY, SHUFFLED, run_prm
 from georeason.pipeline.geosolver.problems import prepare_problems
-from georeason.pipeline.geosolver.search import run_rescoring, run_search
+from georeason.pipeline.geosolver.search import run_look_search, run_rescoring, run_rules, run_search
 from georeason.pipeline.geosolver.sft import Experiment, open_prm, run_solver_sft
 from georeason.pipeline.models import load_policy, load_prm
 from georeason.runs import stages
@@ -46,6 +52,15 @@ def test_geoprms_stage_holds_one_model_at_a_time(tmp_path, monkeypatch):
     monkeypatch.setattr(stages, "reach", lambda *_: Reached([], {}, []))  # `held` grows, and would count as an edit
     run_prm(experiment_in(tmp_path, solver_scenes=2))
     assert held == [0] * 4  # SFT, process data, training, and the verdicts
+
+
+def test_sft_teaches_its_share_of_the_images(tmp_path, monkeypatch):
+    taught = []
+    monkeypatch.setattr("georeason.pipeline.geosolver.sft.fine_tune", lambda *given: taught.extend(given[2].train))
+    monkeypatch.setattr(stages, "reach", lambda *_: Reached([], {}, []))
+    run_solver_sft(experiment := experiment_in(tmp_path, solver_reasoning_share=0.3))
+    images = by_image(experiment.data.train)
+    assert taught == images[0] + images[3]
 
 
 def test_process_data_resumes_with_the_missing_shards_alone(tmp_path, monkeypatch):
@@ -100,6 +115,27 @@ def test_verifiers_and_data_ablations_rescore_the_same_samples(experiment):
     assert table["best_of_n", "counting", "tokens"] == pytest.approx(
         2 * table["self_consistency", "counting", "tokens"]
     )
+
+
+def test_a_second_look_guides_search_training_and_ground(experiment):
+    policy, look, test = run_solver_sft(experiment), run_look(experiment), experiment.data.test
+    rules = run_rules(experiment, policy, [look])
+    assert {gain.rule for gain in Validated.of(policy).gains} == {"self_consistency", "second_look"}
+    searched = search.Searched(run_look_search(experiment, policy), test, rules=rules)
+    table = search.strategies(searched).set_index(["variant", "task", "metric"])["value"]
+    for metric in ("mean", "tokens"):  # one validation scene shows nothing
+        assert table["validated", "all", metric] == table["greedy", "all", metric]
+    traces = {p.id: [searched.stored(name)[0][p.id][0] for name in ("greedy", "samples")] for p in test}
+    assert all(trace.verified >= len(trace.boxes) for pair in traces.values() for trace in pair)
+    crops = fmean(sum(trace.verified for trace in pair) for pair in traces.values())
+    assert table["second_look", "all", "verifier_tokens"] == pytest.approx(crops)
+    looking = Experiment(experiment.settings.model_copy(update={"solver_verifier": "second_look"}), experiment.data)
+    assert run_alignment(looking).inputs["prm"] == look.key
+    grounder = Grounder(policy, budget=2, prm=look.folder, rule="second_look")
+    assert grounder.predict.verifier.head.state_dict().keys() == load_file(look.folder / "look.safetensors").keys()
+    assert grounder.ground(test[0].image, test[0].query).windows == 1
+    with pytest.raises(InputError, match="reads a GeoPRM"):
+        Grounder(policy, budget=2, prm=look.folder, rule="best_of_n")
 
 
 def test_a_prm_guides_a_generator_of_another_family(experiment):

@@ -12,7 +12,7 @@ from georeason.geosolver.search.beam import beam
 from georeason.geosolver.search.sampling import greedy, sample
 from georeason.geosolver.search.state import SearchState
 from georeason.geosolver.solver import Solver
-from georeason.rewards.process import largest_drop
+from georeason.rewards.process import TraceScore, largest_drop
 from georeason.train.adapters import FrozenAdapter, new_adapter
 
 
@@ -26,6 +26,13 @@ def test_a_trace_without_an_answer_scores_nothing(tmp_path, monkeypatch):
     solver = generator()
     [[trace]] = greedy(SearchState(solver, judge(solver), noise_problems(tmp_path, 1)))
     assert trace.score == 0 < min(trace.steps)
+
+
+def test_a_traces_score_may_keep_the_policys_own_probability(tmp_path):
+    solver = generator()
+    [[trace]] = greedy(SearchState(solver, judge(solver), noise_problems(tmp_path, 1), score=TraceScore("last", 2)))
+    chance = torch.tensor(trace.rollout.logprobs).exp().prod() ** (1 / len(trace.rollout.logprobs))
+    assert trace.score == pytest.approx(trace.steps[-1] * chance.item() ** 2, rel=1e-3)
 
 
 def generator():

@@ -17,8 +17,9 @@ from support import (
 
 from georeason.data.images import open_image
 from georeason.engine import Sampling, Tree
+from georeason.geosolver.prm import logits_at
 from georeason.geosolver.prm_trainer import PRMTrainer
-from georeason.geosolver.process_data import monte_carlo_labels
+from georeason.geosolver.process_data import monte_carlo_labels, soft_values
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tree_grpo import EntropyTree, leaf_rewards, tree_advantages
 from georeason.rewards.process import largest_drop, process_aware
@@ -130,6 +131,31 @@ def test_the_prm_loss_is_the_token_mean_of_separate_sequences(tmp_path, outcome_
             each = F.binary_cross_entropy_with_logits(logits, torch.tensor(labels), reduction="none")
             losses.append(each[-1:] if outcome_only else each)
     assert sum(trainer.losses(Batch(rows))).item() == pytest.approx(torch.cat(losses).mean().item(), abs=1e-4)
+
+
+def test_soft_values_are_a_boxs_fit_and_else_the_mean_outcome(tmp_path):
+    solver, [problem] = Solver(tiny_backbone("qwen3_vl"), 200, "Think"), noise_problems(tmp_path, 1)
+    [start], true, half = solver.ask([problem]), "[5,5,30,30]", "[5,5,30,17.5]"
+    texts = (
+        f"<think>Find\nship: {a}\nSo</think><answer>subject: {b}</answer>"
+        for a, b in [(true, true), (half, "[60,40,90,60]")]
+    )
+    traces = [start.extend(solver.trace_tokens(text, start.tree.view)) for text in texts]
+    assert soft_values(solver, problem, traces, []) == [
+        pytest.approx(v, abs=0.01) for v in ([0.5, 1, 1], [0.5, 0.5, 0])
+    ]
+
+
+def test_the_ranking_loss_is_added_for_each_problems_pairs(tmp_path):
+    trainer, rows = prm_trainer(tmp_path, ranking=0.5)
+    torch.nn.init.normal_(trainer.head.weight)
+    ranked, expected = sum(trainer.losses(Batch(rows))).item(), []
+    for start in trainer.solver.ask(list(trainer.problems.values())):
+        ends = [start.extend(tokens).leaf for tokens in rows[0]["tokens"]]
+        right, wrong = logits_at(trainer.solver.backbone, trainer.head, ends).tolist()
+        expected.append(math.log(1 + math.exp(wrong - right)))
+    trainer.ranking = 0
+    assert ranked - sum(trainer.losses(Batch(rows))).item() == pytest.approx(0.5 * sum(expected) / 2, abs=1e-4)
 
 
 def budgeted_trainer(folder, steps):

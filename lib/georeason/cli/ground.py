@@ -44,6 +44,7 @@ def ask(args: argparse.Namespace) -> None:
 
 
 def calibrate(args: argparse.Namespace) -> None:
+    """First a search's rule, since the threshold depends on it."""
     from georeason.data.examples import read_examples
     from georeason.grounding import calibration
     from georeason.grounding.jobs import Job
@@ -52,16 +53,25 @@ def calibrate(args: argparse.Namespace) -> None:
     from georeason.pipeline.named_models import Model
     from georeason.runs.folders import model_run
 
-    examples = [e for e in read_examples(args.examples) if e.split == "val" and not e.unlabelled]
+    val, options = [e for e in read_examples(args.examples) if e.split == "val"], Options.checked(_options(args))
+    examples = [e for e in val if not e.unlabelled]
     present = [bool(example.entities) for example in examples]
-    if len(set(present)) < 2:
+    choosing = options.budget > 1 and not options.rule
+    if len(set(present)) < 2 and not choosing:
         raise InputError(f"{args.examples} needs val examples both with and without a target. See docs/imagery.md.")
-    asked = [
-        Question(**e.model_dump(include={"id", "image", "earlier_images", "query", "rendering"})) for e in examples
-    ]
-    run, options = model_run(args.model), Options.checked(_options(args) | {"threshold": 0})
-    results = list(Job(Model(run), options, asked, sources=[args.examples]).results())
-    print(*calibration.calibrate(run, options, results, present), sep="\n")
+    run, options = model_run(args.model), options.model_copy(update={"threshold": 0})
+
+    def answers(asked: list[Question], options: Options) -> list[Any]:
+        return list(Job(Model(run), options, asked, sources=[args.examples]).results())
+
+    if choosing:
+        from georeason.grounding.search import choose_rules
+
+        print(*choose_rules(run, options, args.examples, val, answers), sep="\n")
+    if len(set(present)) > 1:
+        fields = {"id", "image", "earlier_images", "query", "rendering"}
+        asked = [Question(**example.model_dump(include=fields)) for example in examples]
+        print(*calibration.calibrate(run, options, answers(asked, options), present), sep="\n")
 
 
 def _options(args: argparse.Namespace) -> dict[str, Any]:
@@ -74,7 +84,7 @@ def add_commands(commands: Any) -> None:
     asking = commands.add_parser("ground", help="find what a query describes, in your own imagery")
     asking.add_argument("source", type=Path, help="an image, a folder of images, or a .jsonl or .csv file of queries")
     asking.add_argument("query", nargs="?")
-    calibrating = commands.add_parser("calibrate", help='set a run\'s threshold for "not here", on validation data')
+    calibrating = commands.add_parser("calibrate", help='choose a search\'s rule, and the threshold for "not here"')
     calibrating.add_argument("examples", type=Path)
     add_model_options(asking)
     calibrating.add_argument("--model", type=Path, required=True, metavar="RUN", help="a run, or an export")
@@ -85,8 +95,9 @@ def add_commands(commands: Any) -> None:
     in_words.add_argument("--json", action="store_true")
     add_model_options(in_words)
     for command, run in ((asking, ground), (in_words, ask), (calibrating, calibrate)):
-        command.add_argument("--budget", type=int, help="search: this many answers vote")
-        command.add_argument("--prm", type=Path, metavar="RUN", help="a GeoPRM to weigh the votes")
+        command.add_argument("--budget", type=int, help="search: a rule chooses among this many answers")
+        command.add_argument("--rule", help="such as second_look; default: the validated one, or else greedy")
+        command.add_argument("--prm", type=Path, metavar="RUN", help="a second look or a GeoPRM, to judge the answers")
         command.add_argument("--window", type=int, metavar="PIXELS", help="default: the size of its training images")
         command.add_argument("--bands", type=int, nargs="+", metavar="N", help="a raster's red, green and blue, or one")
         command.set_defaults(run=run)

@@ -12,13 +12,14 @@ from peft import PeftModel
 from georeason.data.examples import Example
 from georeason.engine import Rollout
 from georeason.engine.policy import Policy
-from georeason.geosolver.prm import GeoPRM, attach_prm
+from georeason.geosolver.look.verifier import LookScorer, SecondLook
 from georeason.geosolver.solver import outcomes
 from georeason.geosolver.tasks.problems import as_problems
 from georeason.geosolver.tree_grpo import EntropyTree, tree_advantages
+from georeason.geosolver.verifiers import Verifier, attach_verifier
 from georeason.rewards.process import average_process_score, process_aware
 from georeason.runs.folders import Run, model_run
-from georeason.settings.geosolver import AlignmentConfig, TreeConfig, TreeMethodConfig
+from georeason.settings.geosolver import DROP_PENALTY, DROP_THRESHOLD, AlignmentConfig, TreeConfig, TreeMethodConfig
 from georeason.train.grpo import Groups, group_advantages
 from georeason.train.method import Method
 
@@ -38,7 +39,7 @@ class TaskReward:
     """A reward function: each task's outcome, adjusted by the reward model if there is one."""
 
     policy: Policy
-    prm: GeoPRM | None = None
+    prm: Verifier | None = None
     adjust: Callable[[float, Sequence[float]], float] = process_aware
 
     def __call__(
@@ -50,16 +51,17 @@ class TaskReward:
     ) -> list[float]:
         found = outcomes(self.policy, problems := as_problems(records), rollouts)
         log_metric("outcome", fmean(found))
-        return list(map(self.adjust, found, self.prm.steps(problems, rollouts))) if self.prm else found
+        judge = LookScorer(self.prm, self.policy) if isinstance(self.prm, SecondLook) else self.prm
+        return list(map(self.adjust, found, judge.steps(problems, rollouts))) if judge else found
 
 
 @dataclass(frozen=True)
 class ProcessReward:
-    """The reward by its settings. `prm` is a GeoPRM's run; without one, a leaf earns its outcome."""
+    """The reward by its settings. `prm` is a GeoPRM's run or a second look's; without one, a leaf earns its outcome."""
 
     prm: Run | Path | str | None = None
-    drop_threshold: float = 0.3  # rho
-    drop_penalty: float = 0.5  # gamma
+    drop_threshold: float = DROP_THRESHOLD
+    drop_penalty: float = DROP_PENALTY
     average: bool = False  # add the mean confidence, in place of the penalty for a drop
 
     def inputs(self) -> dict[str, Any]:
@@ -67,7 +69,7 @@ class ProcessReward:
 
     def bind(self, policy: Policy, adapter: PeftModel) -> TaskReward:
         drop = partial(process_aware, threshold=self.drop_threshold, penalty=self.drop_penalty)
-        prm = attach_prm(policy, adapter, model_run(self.prm)) if self.prm else None
+        prm = attach_verifier(policy, adapter, model_run(self.prm)) if self.prm else None
         return TaskReward(policy, prm, average_process_score if self.average else drop)
 
 

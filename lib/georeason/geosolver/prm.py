@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from georeason.backbones import Backbone
+from georeason.data.boxes import Box
 from georeason.engine import Branch, KVCache, Node, Rollout, hidden_states, micro_batches
 from georeason.engine.policy import Policy
 from georeason.geosolver.solver import Solver
@@ -99,6 +100,10 @@ class StepScorer:
                 if end not in self._mirrors:
                     self._mirrors[end] = self._rewritten(Branch(start, end), first=start == trace.start)
         return [[self._mirrors[end] for end in nodes] for nodes in ends]
+
+    def boxes(self, trace: Branch) -> dict[Box, float]:
+        """Unlike a second look, it judges no box by itself."""
+        return {}
 
     def new_tokens(self, rollout: Rollout) -> int:
         """How many of our tokens a rollout that has been read has beyond its stem."""

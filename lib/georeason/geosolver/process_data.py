@@ -1,18 +1,22 @@
 """GeoPRM's training data: traces in which every token is right until a first wrong one."""
 
 import random
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
-from statistics import pstdev
+from statistics import fmean, pstdev
 from typing import NamedTuple
 
+from georeason.data.boxes import iou
 from georeason.engine import Branch, Node, Sampling
+from georeason.geosolver.look.claims import claims_of, nearest_truth
 from georeason.geosolver.solver import Solver, outcomes
 from georeason.geosolver.tasks.injection import KINDS, corrupt
 from georeason.geosolver.tasks.outcomes import is_correct
 from georeason.geosolver.tasks.problems import Problem
 from georeason.geosolver.tasks.traces import true_trace
 from georeason.geosolver.tree_grpo import EntropyTree, leaf_rewards
+from georeason.rewards.process import box_confidence
 
 CLEAN, ROLLOUT = "clean", "rollout"
 # Omissions are the hardest to see. A reward model that misses them makes a search prefer short traces.
@@ -30,6 +34,25 @@ def monte_carlo_labels(paths: Sequence[Branch], correct: Sequence[bool]) -> list
     under = leaf_rewards(paths, correct)
     distinct = {path.leaf: path for path in paths}.values()
     return [Sample(path.tokens, sum(any(under[node]) for node in path.nodes), ROLLOUT) for path in distinct]
+
+
+def soft_values(
+    solver: Solver, problem: Problem, traces: Sequence[Branch], classes: Sequence[str]
+) -> list[list[float]]:
+    """A value from 0 to 1 for each step of one problem's traces.
+
+    It is the mean outcome of the traces that share the step, so the last step's is the outcome, omissions and all.
+    An earlier step with a box has a surer label: how well that box fits its object.
+    """
+    under, found = leaf_rewards(traces, outcomes(solver, [problem] * len(traces), traces)), []
+    for trace in traces:
+        nodes, fits = trace.nodes, defaultdict[int, list[float]](list)
+        values = [fmean(under[nodes[end]]) for end in solver.step_ends(trace.tokens)]
+        for claim in claims_of(solver, trace):
+            truth = nearest_truth(problem, claim, classes)
+            fits[claim.step].append(box_confidence(iou(claim.box, truth)) if truth else 0.0)
+        found.append([min(fits[step], default=value) for step, value in enumerate(values[:-1])] + values[-1:])
+    return found
 
 
 def from_trees(

@@ -1,5 +1,6 @@
 """A model, asked about any image."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -18,6 +19,7 @@ from georeason.data.images import image_size, is_picture, open_scene
 from georeason.data.in_memory import AnyImage, as_file
 from georeason.data.north import north_turn
 from georeason.data.turns import Turned, turn_box, turn_size, undoing
+from georeason.geosolver.prm import GeoPRM
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.chats import task_asked
 from georeason.grounding import windows
@@ -27,9 +29,10 @@ from georeason.grounding.options import Options
 from georeason.grounding.outlines import with_masks
 from georeason.grounding.questions import checked_question
 from georeason.grounding.results import Match, Question, Result, kind_of
+from georeason.grounding.search import Search
 from georeason.grounding.window_predictor import WindowInput, WindowPredictor, reply_of
 from georeason.pipeline.evaluation import image_sides
-from georeason.pipeline.models import load_prm
+from georeason.pipeline.geosolver.look import load_verifier
 from georeason.pipeline.named_models import READING, Model, find_model
 from georeason.remotezero.segmenter import Segmenter
 from georeason.runs.folders import Run, model_run
@@ -49,13 +52,16 @@ class Grounder:
     def __init__(self, model: Model | Run | Path | str, **options: object) -> None:
         self.model = find_model(model, **{name: options.pop(name) for name in READING if name in options})
         self.options = Options.checked(options)
-        prm = load_prm(model_run(self.options.prm)) if self.options.prm else None
+        search = Search.of(self.model.run, self.options)
+        prm = load_verifier(model_run(self.options.prm)) if self.options.prm and search.verifies else None
         self.policy = self.model.load()
-        if prm and not isinstance(self.policy, Solver):
+        if isinstance(prm, GeoPRM) and not isinstance(self.policy, Solver):
             raise InputError("GeoPRM judges steps, which this model does not write. Give a GeoSolver run, or no --prm.")
-        for policy in (self.policy, *([prm.solver] if prm else ())):
+        for policy in (self.policy, *([prm.solver] if isinstance(prm, GeoPRM) else ())):
             policy.vision.keep_only(CACHE_GIB)
-        self.predict = WindowPredictor(self.policy, self.options.budget, prm)
+        if search.notice:
+            print(search.notice, file=sys.stderr)
+        self.predict = WindowPredictor(self.policy, search, prm)
         self.thresholds = thresholds(self.model.run, self.options)
 
     @cached_property

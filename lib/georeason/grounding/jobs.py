@@ -21,9 +21,10 @@ from georeason.grounding.options import Options
 from georeason.grounding.outputs import geojson, is_drawn, write_picture
 from georeason.grounding.results import Question, Result
 from georeason.pipeline.named_models import Model
+from georeason.settings.geosolver import RULES_FILE
 from georeason.support.batching import batches
 from georeason.support.errors import InputError, raise_failures
-from georeason.support.files import digest
+from georeason.support.files import digest, read_text
 from georeason.support.progress import Progress
 
 if TYPE_CHECKING:
@@ -101,8 +102,9 @@ class Job:
     @property
     def _setting(self) -> tuple[object, ...]:
         """With a question and its image, all that decides a result."""
-        calibrated = thresholds(self.model.run, self.options)
-        return self.model.key, self.options, self.options.scale, calibrated, version("georeason")
+        run, options = self.model.run, self.options
+        gains = read_text(path) if options.budget > 1 and run and (path := run.folder / RULES_FILE).exists() else ""
+        return self.model.key, options, options.scale, thresholds(run, options), gains, version("georeason")
 
     @property
     def _is_geojson(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -14,8 +14,10 @@ from georeason.settings.loading import validated
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    budget: int = Field(default=1, ge=1, le=1024)  # answers for each window, which vote
-    prm: Path | None = None  # a GeoPRM's run, to weigh the votes
+    budget: int = Field(default=1, ge=1, le=1024)  # answers for each window, of which a rule chooses one
+    prm: Path | None = None  # the run of a second look or a GeoPRM, for the rules that read one
+    # In place of the rule that has won on validation data, or else of greedy decoding.
+    rule: Literal["greedy", "self_consistency", "best_of_n", "weighted_vote", "second_look"] | None = None
     window: int | None = Field(default=None, ge=32, le=8192)  # its side in pixels
     bands: tuple[int, ...] = ()
     threshold: float | None = Field(default=None, ge=0, le=1)  # in place of the calibrated one

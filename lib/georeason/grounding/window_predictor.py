@@ -1,4 +1,4 @@
-"""The model's answer for each of some windows: greedy, or the one that a search's samples vote for."""
+"""The model's answer for each of some windows: greedy, or the one that a search's rule chooses."""
 
 import math
 from collections.abc import Sequence
@@ -9,23 +9,23 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from georeason.data.answers import TAGS, Entity, after_reasoning, boxes_of, remap_entities
-from georeason.data.boxes import Box, intersection, is_valid
+from georeason.data.boxes import Box, intersection, is_valid, whole
 from georeason.data.examples import Example, Prediction
 from georeason.engine import Rollout, Sampling, grow
 from georeason.engine.policy import Policy
-from georeason.geosolver.prm import GeoPRM, StepScorer
-from georeason.geosolver.search.sampling import self_consistency
-from georeason.geosolver.solver import Solver
+from georeason.geosolver.search.evidence import Judged
+from georeason.geosolver.search.rules import GREEDY, RULES, judge_all
 from georeason.geosolver.tasks.outcomes import is_correct, outcome
 from georeason.geosolver.tasks.problems import BOX_TASKS, Reply
 from georeason.geosolver.tasks.traces import read_reply
+from georeason.geosolver.verifiers import Verifier
 from georeason.grounding.matches import WindowPrediction
 from georeason.grounding.results import Question
+from georeason.grounding.search import Search, task_of
 from georeason.pipeline.evaluation import Askers
 from georeason.support.batching import batches
 from georeason.support.errors import InputError
 
-TEMPERATURE = 0.8
 MAX_QUERY_TOKENS = 4096  # memory grows with the square of a query's length
 
 
@@ -43,8 +43,8 @@ class WindowInput(NamedTuple):
 
 
 class WindowPredictor:
-    def __init__(self, policy: Policy, budget: int = 1, prm: GeoPRM | None = None) -> None:
-        self.askers, self.budget, self.prm = Askers(policy), budget, prm
+    def __init__(self, policy: Policy, search: Search | None = None, verifier: Verifier | None = None) -> None:
+        self.askers, self.search, self.verifier = Askers(policy), search or Search(), verifier
 
     def __call__(self, inputs: Sequence[WindowInput]) -> list[WindowPrediction]:
         predictions: dict[int, WindowPrediction] = {}
@@ -52,23 +52,28 @@ class WindowPredictor:
             longest = max(_tokens(policy, query) for query in {example.query for example in examples.values()})
             room = 1 + longest // policy.max_new_tokens  # a long query takes the memory of further answers
             pairs = [(inputs[place], example) for place, example in examples.items()]
-            found = policy.in_batches(pairs, self.budget * room, partial(self._predict, policy))
+            found = policy.in_batches(pairs, self.search.budget * room, partial(self._predict, policy))
             predictions.update(zip(examples, found, strict=True))
         return [predictions[place] for place in range(len(inputs))]
 
     def _predict(self, policy: Policy, pairs: Sequence[tuple[WindowInput, Example]]) -> list[WindowPrediction]:
-        budget = self.budget
+        search, budget = self.search, self.search.budget
         inputs = [window for window, _ in pairs for _ in range(budget)]
         asked: list[Any] = [example for _, example in pairs for _ in range(budget)]
         seeds = [None, *range(1, budget)] * len(pairs)  # the first is greedy
-        sampling = Sampling(policy.max_new_tokens, TEMPERATURE if budget > 1 else 1.0)
+        sampling = Sampling(policy.max_new_tokens, search.temperature if budget > 1 else 1.0)
         traces = grow(policy.backbone, policy.ask(asked), sampling, seeds)
         trust = [math.exp(fmean(trace.logprobs)) for trace in traces]
-        if self.prm:
-            assert isinstance(policy, Solver)
-            trust = list(map(min, StepScorer(self.prm, policy).steps(asked, traces)))
-        predictions = list(map(partial(self._placed, policy), inputs, asked, traces, trust))
-        return list(map(self._chosen, (window.question for window, _ in pairs), batches(predictions, budget)))
+        placed = list(map(partial(self._placed, policy), inputs, asked, traces, trust))
+        # A verifier's boxes are in the window's own pixels, so the rules read the answers in those too.
+        own = [window._replace(window=whole(t.leaf.tree.view.size)) for window, t in zip(inputs, traces, strict=True)]
+        in_window = list(map(partial(self._placed, policy), own, asked, traces, trust)) if budget > 1 else placed
+        replies = [reply_of(window.question, said) for window, said in zip(inputs, in_window, strict=True)]
+        judged = judge_all(self.verifier, policy, asked, traces, replies, search.score)
+        if self.verifier and budget == 1:
+            return [replace(said, confidence=each.score) for said, each in zip(placed, judged, strict=True)]
+        tasks = (task_of(window.question) for window, _ in pairs)
+        return list(map(self._chosen, tasks, batches(placed, budget), batches(judged, budget)))
 
     def _placed(
         self, policy: Policy, window: WindowInput, asked: Example, trace: Rollout, confidence: float
@@ -80,22 +85,20 @@ class WindowPredictor:
         prediction = WindowPrediction(window.window, entities, confidence, said.completion)
         return prediction if entities or reply_of(window.question, prediction) else replace(prediction, confidence=0.0)
 
-    def _chosen(self, question: Question, predictions: Sequence[WindowPrediction]) -> WindowPrediction:
-        """A search's confidence is the share of its votes that agree."""
+    def _chosen(self, task: str, predictions: Sequence[WindowPrediction], traces: Sequence[Judged]) -> WindowPrediction:
+        """A search's confidence is the share of its answers that agree. A rule says "not here" if most of them do."""
         if len(predictions) == 1:
             return predictions[0]
-        task, replies = _task(question), [reply_of(question, prediction) for prediction in predictions]
-        if 2 * replies.count(None) > len(predictions):
-            return predictions[replies.index(None)]
-        weights = [prediction.confidence for prediction in predictions] if self.prm else None
-        chosen = replies[best := self_consistency(task, replies, weights)]
+        (rule, budget), replies = self.search.rules[task], [trace.reply for trace in traces]
+        refused = rule != GREEDY and 2 * replies[:budget].count(None) > budget
+        chosen = replies[best := replies.index(None) if refused else RULES[rule](task, traces[:budget])]
         agreeing = sum(is_correct(task, outcome(task, reply, [chosen])) for reply in replies if chosen)
         return replace(predictions[best], confidence=agreeing / len(predictions))
 
 
 def reply_of(question: Question, prediction: WindowPrediction) -> Reply | None:
     """None without an answer of the task's kind. Words need no tags, unless they are being scored."""
-    task, words = _task(question), after_reasoning(prediction.completion).strip()
+    task, words = task_of(question), after_reasoning(prediction.completion).strip()
     reply = read_reply(task, Prediction(id="", entities=prediction.entities, completion=prediction.completion))
     untagged = task not in BOX_TASKS and not question.labelled and words and not any(tag in words for tag in TAGS)
     return reply or (Reply(text=words) if untagged else None)
@@ -105,10 +108,6 @@ def _tokens(policy: Policy, query: str) -> int:
     if (count := len(policy.backbone.encode_text(query))) > MAX_QUERY_TOKENS:
         raise InputError(f"The query {query[:40]!r}... has {count:,} tokens, over {MAX_QUERY_TOKENS:,}. Shorten it.")
     return count
-
-
-def _task(question: Question) -> str:
-    return "grounding" if question.points else question.task
 
 
 def _tidied(entities: Sequence[Entity], window: Box) -> list[Entity]:

@@ -5,8 +5,11 @@ Where the paper is silent, after URSA: the drop is between neighbouring steps, a
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
+
+from georeason.settings.geosolver import DROP_PENALTY, DROP_THRESHOLD, Aggregate
 
 # From a trace's step confidences to its score in a search.
 AGGREGATES: dict[str, Callable[[Sequence[float]], float]] = {
@@ -15,6 +18,25 @@ AGGREGATES: dict[str, Callable[[Sequence[float]], float]] = {
     "mean": fmean,
     "product": math.prod,
 }
+
+
+@dataclass(frozen=True)
+class TraceScore:
+    """What a search ranks by: the steps' aggregate, times the tokens' mean probability to the power `likelihood`.
+
+    The policy knows things that a small verifier does not, and a power above 0 keeps them.
+    """
+
+    aggregate: Aggregate = "min"
+    likelihood: float = 0.0
+
+    def __call__(self, steps: Sequence[float], mean_logprob: float) -> float:
+        return AGGREGATES[self.aggregate](steps) * math.exp(self.likelihood * mean_logprob)
+
+
+def box_confidence(overlap: float) -> float:
+    """From a box's IoU to a confidence. It is one half at 0.5, where a box begins to count as right."""
+    return max(0.0, min(1.0, 2 * overlap - 0.5))
 
 
 def relative_drops(steps: Sequence[float]) -> list[float]:
@@ -28,7 +50,9 @@ def largest_drop(steps: Sequence[float]) -> int:
     return drops.index(max(drops))
 
 
-def process_aware(outcome: float, steps: Sequence[float], threshold: float = 0.3, penalty: float = 0.5) -> float:
+def process_aware(
+    outcome: float, steps: Sequence[float], threshold: float = DROP_THRESHOLD, penalty: float = DROP_PENALTY
+) -> float:
     """The outcome, times gamma if confidence ever drops by more than rho."""
     return outcome * penalty if max(relative_drops(steps)) > threshold else outcome
 

@@ -1,8 +1,9 @@
 """The settings of GeoSolver's stages."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -10,8 +11,21 @@ from pydantic import (
     PositiveInt,
 )
 
-from georeason.settings.configs import Config, LengthConfig, SeedConfig, Share, SourceConfig, SupervisedConfig
+from georeason.settings.configs import (
+    Config,
+    LengthConfig,
+    SeedConfig,
+    Share,
+    SourceConfig,
+    SupervisedConfig,
+    split_list,
+)
 from georeason.settings.rl import GroupsConfig, GrpoConfig, SamplingConfig
+
+DROP_THRESHOLD, DROP_PENALTY = 0.3, 0.5  # rho and gamma
+Aggregate = Literal["min", "last", "mean", "product"]
+RULES_FILE = "search.json"  # in a run's folder: how each rule of search did on validation data
+TaskName = Literal["grounding", "detection", "counting", "classification", "vqa", "captioning"]
 
 
 class ProblemsConfig(SourceConfig):
@@ -31,7 +45,9 @@ class SolverModelConfig(Config):
 
 class SolverSftConfig(LengthConfig, SupervisedConfig):
     solver_released: bool = False  # the checkpoint is a trained GeoSolver policy: it gets no SFT and no alignment
+    solver_reasoning_share: float = Field(default=1, gt=0, le=1)  # of the training images, whose traces SFT teaches
     solver_sft_epochs: PositiveFloat = 1
+    solver_sft_validations: NonNegativeInt = 0  # with none, the last checkpoint is kept
     solver_sft_batch: PositiveInt = 16
     solver_sft_learning_rate: PositiveFloat | None = None  # in place of sft_learning_rate
 
@@ -52,13 +68,25 @@ class ProcessConfig(TreeConfig):
 class PrmConfig(SupervisedConfig):
     prm_epochs: PositiveFloat = 2
     prm_batch: PositiveInt = 16
+    prm_soft: bool = False  # each step learns a value from 0 to 1, in place of each token's right or wrong
+    prm_ranking: NonNegativeFloat = 0  # the weight of the loss that orders a problem's samples by their outcomes
     prm_tail: PositiveInt | None = None
     prm_learning_rate: PositiveFloat | None = None  # in place of sft_learning_rate
 
 
+class LookConfig(Config):
+    look_encoder: str = ""  # a vision transformer's Hub name or folder, in place of the backbone's own tower
+    look_layers: PositiveInt | None = None
+    look_side: int = Field(default=112, ge=32, le=1024)
+    look_problems: PositiveInt = 2000
+    look_samples: PositiveInt = 4
+    look_jitters: NonNegativeInt = 1
+    look_steps: PositiveInt = 3000
+
+
 class TreeMethodConfig(TreeConfig):
-    drop_threshold: Share = 0.3
-    drop_penalty: Share = 0.5
+    drop_threshold: Share = DROP_THRESHOLD
+    drop_penalty: Share = DROP_PENALTY
 
 
 class AlignmentConfig(GrpoConfig, TreeMethodConfig, GroupsConfig):
@@ -67,18 +95,48 @@ class AlignmentConfig(GrpoConfig, TreeMethodConfig, GroupsConfig):
     solver_learning_rate: PositiveFloat | None = None  # in place of grpo_learning_rate
 
 
-class SearchConfig(SeedConfig):
+class AnswersConfig(SeedConfig):
+    """How a search draws and scores its traces."""
+
     search_budget: int = Field(default=32, ge=1, le=1024)
     search_temperature: PositiveFloat = 0.8
-    search_width: PositiveInt = 4
-    search_aggregate: Literal["min", "last", "mean", "product"] = "min"
-    search_settled: Share = 0.9
+    search_aggregate: Aggregate = "min"
+    search_likelihood: NonNegativeFloat = 0  # the power of the policy's own probability in a trace's score
+    search_tasks: Annotated[tuple[TaskName, ...], BeforeValidator(split_list)] = ()  # in place of all
     search_prm: str = ""  # a GeoPRM's run folder, in place of this backbone's own
 
 
+class BeamConfig(AnswersConfig):
+    search_width: PositiveInt = 4
+
+
+class SearchConfig(BeamConfig):
+    search_settled: Share = 0.9
+    search_small_beams: bool = True  # beam search runs at the smaller budgets too
+
+
+class LookSearchConfig(BeamConfig):
+    look_settled: Share = 0.7
+
+
+class RulesConfig(AnswersConfig):
+    search_val_images: PositiveInt = 200
+
+
 class GeoSolverSettings(
-    ProblemsConfig, SolverModelConfig, SolverSftConfig, ProcessConfig, PrmConfig, AlignmentConfig, SearchConfig
+    ProblemsConfig,
+    SolverModelConfig,
+    SolverSftConfig,
+    ProcessConfig,
+    PrmConfig,
+    LookConfig,
+    AlignmentConfig,
+    SearchConfig,
+    LookSearchConfig,
+    RulesConfig,
 ):
     """Its own fields choose which stages run."""
 
     solver_ablations: bool = True
+    solver_look: bool = True  # train a second look, and search with it too
+    solver_verifier: Literal["geoprm", "second_look"] = "geoprm"  # of the process reward

@@ -1,5 +1,6 @@
 """GeoSolver's pictures: problems, a rollout tree, a trace coloured by confidence, calibration, and search curves."""
 
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -12,12 +13,16 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from georeason.data.answers import Entity, find_written_boxes
+from georeason.data.boxes import Box
+from georeason.data.images import open_image
 from georeason.engine import Branch, Node, Tree
 from georeason.evaluation.figures import draw_boxes, outline, panel_grid, printable, show_image, titled_figure
+from georeason.geosolver.look.crops import CONTEXT, crop
 from georeason.geosolver.report.geoprm import calibration, read_verdicts
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.problems import Problem
 from georeason.geosolver.tree_grpo import leaf_rewards, tree_advantages
+from georeason.rewards.process import box_confidence
 from georeason.runs.folders import Run
 from georeason.train.method import Advantages
 
@@ -124,5 +129,19 @@ def draw_search(by_budget: pd.DataFrame, title: str) -> Figure:
                 axes.axhline(rows["mean"].item(), color=axes.lines[-1].get_color(), linewidth=1)
         axes.set(title=f"mean of {task} tasks", xlabel=cost if cost == "budget" else "tokens, verifier included")
         axes.set_xscale("log", base=2)
-    panels[0].legend(fontsize=7)
+    panels[0].legend(fontsize=6, ncols=2)
+    return figure
+
+
+def draw_crops(problem: Problem, qualities: Mapping[Box, float], title: str, most: int = 8) -> Figure:
+    """What the second look sees of some boxes, from the best to the worst."""
+    image, ranked = open_image(problem.image), sorted(qualities, key=qualities.__getitem__, reverse=True)
+    figure, edge = titled_figure(f"{title}\n{printable(problem.query)}", 2.4), 64 - 64 / CONTEXT
+    panels = figure.subplots(1, most, squeeze=False)[0]
+    for axes, box in zip(panels, ranked[:: max(1, math.ceil(len(ranked) / most))], strict=False):
+        axes.imshow(crop(image, box, 128))
+        outline(axes, (edge, edge, 128 - edge, 128 - edge), SHADES(box_confidence(qualities[box])))
+        axes.set_title(f"{qualities[box]:.2f}", fontsize=9)
+    for axes in panels:
+        axes.set_axis_off()
     return figure

@@ -2,14 +2,17 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from georeason.data.examples import Prediction
 from georeason.engine import KVCache, Node, Rollout, Sampling, regrow
-from georeason.geosolver.prm import GeoPRM, StepScorer
+from georeason.geosolver.look.verifier import LookScorer, Qualities
+from georeason.geosolver.search.evidence import Judged, by_evidence
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.problems import Problem
 from georeason.geosolver.tasks.traces import read_reply
-from georeason.rewards.process import AGGREGATES
+from georeason.geosolver.verifiers import Verifier, scorer_of
+from georeason.rewards.process import TraceScore
 
 
 @dataclass(frozen=True)
@@ -17,11 +20,15 @@ class Trace:
     rollout: Rollout
     prediction: Prediction | None  # once it is over
     steps: list[float]  # the verifier's confidences
-    score: float
+    judged: Judged
     # What it added to the search. `distinct` leaves out tokens that an earlier trace held already.
     generated: int
     verified: int
     distinct: int
+
+    @property
+    def score(self) -> float:
+        return self.judged.score
 
 
 class SearchState:
@@ -30,27 +37,42 @@ class SearchState:
     def __init__(
         self,
         generator: Solver,
-        prm: GeoPRM,
+        verifier: Verifier,
         problems: Sequence[Problem],
         temperature: float = 0.8,
-        aggregate: str = "min",
+        score: TraceScore | None = None,
         seed: Hashable = 0,
     ) -> None:
         self.generator, self.problems, self.temperature, self.seed = generator, problems, temperature, seed
-        self.aggregate = AGGREGATES[aggregate]
-        self.cache, self.scorer = KVCache(), StepScorer(prm, generator, KVCache())
+        self.score = score or TraceScore()
+        self.cache, self.scorer = KVCache(), scorer_of(verifier, generator, KVCache())
         self.roots = [Rollout.empty(start) for start in generator.ask_apart(problems)]
+        self._boxes: list[Qualities] = [{} for _ in problems]
         self._seen: set[Node] = set()
         self._predictions: dict[Node, Prediction] = {}
 
     def grow(self, requests: Sequence[tuple[int, Rollout, Hashable]], one_step: bool = False) -> list[Trace]:
         """Continue and verify stems. A request is a problem's row, a stem, and a seed's name or None for greedy."""
         rows, stems, names = zip(*requests, strict=True)
-        problems, generator = [self.problems[row] for row in rows], self.generator
+        problems = [self.problems[row] for row in rows]
         seeds = [None if name is None else (self.seed, p.id, name) for p, name in zip(problems, names, strict=True)]
-        rollouts = regrow(generator.backbone, stems, self._sampling(stems, one_step), seeds, self.cache)
+        rollouts = regrow(self.generator.backbone, stems, self._sampling(stems, one_step), seeds, self.cache)
         confidences = self.scorer.steps(problems, rollouts)
-        return list(map(self._trace, problems, rollouts, confidences))
+        return list(map(self._trace, rows, rollouts, confidences))
+
+    def ranked(self, row: int, traces: Sequence[Trace]) -> list[Trace]:
+        """The best first. Steps below one that GeoPRM doubts may tie on their score; the latest tells them apart."""
+        ranks = [(trace.score, trace.steps[-1]) for trace in traces]
+        if isinstance(self.scorer, LookScorer):
+            ranks = by_evidence(self.problems[row].task, [trace.judged for trace in traces], self._boxes[row])
+        return [trace for _, trace in sorted(zip(ranks, traces, strict=True), key=lambda pair: pair[0], reverse=True)]
+
+    def doubts(self, row: int, trace: Trace, settled: float) -> bool:
+        """Whether the confidence in its last step is under `settled`, or it miscounts the objects that were seen."""
+        return (
+            trace.steps[-1] < settled
+            or by_evidence(self.problems[row].task, [trace.judged], self._boxes[row])[0][0] < 0
+        )
 
     def is_over(self, rollout: Rollout) -> bool:
         return rollout.finished or len(rollout.nodes) >= self.generator.max_new_tokens
@@ -60,12 +82,16 @@ class SearchState:
         pauses = self.generator.line_ends if one_step else frozenset()
         return Sampling(self.generator.max_new_tokens, self.temperature, pauses)
 
-    def _trace(self, problem: Problem, rollout: Rollout, steps: list[float]) -> Trace:
+    def _trace(self, row: int, rollout: Rollout, steps: list[float]) -> Trace:
         """One that ends without an answer of its task's kind scores 0."""
+        problem = self.problems[row]
         if self.is_over(rollout) and rollout.leaf not in self._predictions:
             self._predictions[rollout.leaf] = self.generator.prediction(problem, rollout)
         prediction = self._predictions.get(rollout.leaf)
-        score = 0.0 if prediction and not read_reply(problem.task, prediction) else self.aggregate(steps)
+        reply = read_reply(problem.task, prediction) if prediction else None
+        score = 0.0 if prediction and not reply else self.score(steps, fmean(rollout.logprobs))
+        judged = Judged(reply, score, self.scorer.boxes(rollout), over=bool(prediction))
+        self._boxes[row] |= judged.boxes
         new = set(rollout.nodes[rollout.inherited :]) - self._seen
         self._seen |= new
-        return Trace(rollout, prediction, steps, score, rollout.sampled, self.scorer.new_tokens(rollout), len(new))
+        return Trace(rollout, prediction, steps, judged, rollout.sampled, self.scorer.new_tokens(rollout), len(new))

@@ -1,6 +1,11 @@
 """The traces that a search run has stored."""
 
+from pydantic import Field
+
+from georeason.data.boxes import Box
 from georeason.data.examples import Prediction
+from georeason.geosolver.search.evidence import Judged
+from georeason.geosolver.tasks.traces import read_reply
 from georeason.runs.folders import Run
 from georeason.runs.shards import shards
 from georeason.support.files import read_json
@@ -12,10 +17,14 @@ class StoredTrace(Prediction):
     ids: list[int]
     steps: list[float]
     score: float
+    boxes: list[tuple[Box, float]] = Field(default_factory=list)  # each with its quality, by a second look
     likelihood: float  # the generator's mean log-probability
     generated: int
     verified: int
     distinct: int
+
+    def judged(self, task: str) -> Judged:
+        return Judged(read_reply(task, self), self.score, dict(self.boxes))
 
 
 def budgets(largest: int) -> list[int]:

@@ -1,9 +1,9 @@
 """A problem is an example of one of six tasks, with its answer and the evidence for it."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -11,9 +11,10 @@ from georeason.data.answers import boxes_of
 from georeason.data.boxes import Box, is_valid
 from georeason.data.examples import Example, read_as_examples
 from georeason.data.labels import Label
+from georeason.settings.geosolver import TaskName
 from georeason.settings.loading import validated
 
-TASKS = ("grounding", "detection", "counting", "classification", "vqa", "captioning")
+TASKS: tuple[str, ...] = get_args(TaskName)
 BOX_TASKS = TASKS[:2]
 
 
@@ -73,3 +74,8 @@ def as_problems(examples: Iterable[Example], origin: Path | str = "The examples"
 
 def read_problems(path: Path) -> list[Problem]:
     return read_as_examples(path, Problem)
+
+
+def of_tasks(problems: Iterable[Problem], tasks: Collection[str]) -> list[Problem]:
+    """All, if no task is named."""
+    return [problem for problem in problems if not tasks or problem.task in tasks]

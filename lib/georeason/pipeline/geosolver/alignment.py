@@ -3,6 +3,7 @@
 from functools import partial
 
 from georeason.geosolver.method import FULL, sampled_tokens, variant_method
+from georeason.pipeline.geosolver.look import run_look
 from georeason.pipeline.geosolver.prm import run_prm
 from georeason.pipeline.geosolver.problems import Problems
 from georeason.pipeline.geosolver.sft import Experiment, run_solver_sft
@@ -18,6 +19,11 @@ from georeason.train.method import Method
 MOST_STEPS = 100  # of a variant with a token budget, in units of the full method's steps
 
 
+def process_verifier(experiment: Experiment) -> Run:
+    """The run that gives the process reward."""
+    return run_look(experiment) if experiment.settings.solver_verifier == "second_look" else run_prm(experiment)
+
+
 def run_alignment(experiment: Experiment, variant: str = FULL, method: Method | None = None) -> Run:
     """The full method, or `method` in its place, runs `solver_steps` updates. A variant samples as many tokens.
 
@@ -26,7 +32,7 @@ def run_alignment(experiment: Experiment, variant: str = FULL, method: Method | 
     settings, data, sft = experiment.settings, experiment.data, run_solver_sft(experiment)
     if settings.solver_released:
         return sft
-    config, prm = AlignmentConfig.of(settings), run_prm(experiment)
+    config, prm = AlignmentConfig.of(settings), process_verifier(experiment)
     inputs = continuing(sft, experiment.model) | {"budget": None, "method": variant}
     if variant != FULL:
         inputs["budget"] = sampled_tokens(full := run_alignment(experiment, FULL, method))

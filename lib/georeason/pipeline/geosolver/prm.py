@@ -25,6 +25,7 @@ from georeason.pipeline.models import continuing
 from georeason.pipeline.training import fit, schedule_for
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.stages import Stage
+from georeason.settings.combined import Settings
 from georeason.settings.configs import Machine
 from georeason.settings.geosolver import PrmConfig
 from georeason.support import distributed
@@ -34,9 +35,16 @@ from georeason.support.files import write_json
 from georeason.support.progress import track
 
 GEOPRM, SHUFFLED, OUTCOME_ONLY = "geoprm", "shuffled_images", "outcome_only"
+HARD_LABELS = "hard_labels"  # the paper's GeoPRM, whatever `prm_soft` and `prm_ranking` are
 # The process-data ablation. An `_equal` variant has as many samples as the smaller source.
 DATA_VARIANTS = ("trees", "injection", "both_equal", "trees_equal", "injection_equal")
 POLICY_SAMPLES = 2  # of each test problem, whose errors are the policy's and not injected
+
+
+def other_judges(settings: Settings) -> list[str]:
+    """The ablations that judge test traces beside GeoPRM: the paper's form, unless it is that, and the control."""
+    paper = [HARD_LABELS] if settings.prm_soft or settings.prm_ranking else []
+    return [*paper, SHUFFLED] if settings.solver_ablations else []
 
 
 def run_prm(experiment: Experiment, variant: str = GEOPRM) -> Run:
@@ -46,10 +54,11 @@ def run_prm(experiment: Experiment, variant: str = GEOPRM) -> Run:
     if variant.endswith("_equal"):
         smaller = min(SOURCES, key=lambda source: _size(process_data(process, source)))
         variant = smaller if variant == f"{smaller}_equal" else variant  # the very same samples
+    config = PrmConfig.of(settings, **({"prm_soft": False, "prm_ranking": 0} if variant == HARD_LABELS else {}))
     folder = run_folder(settings, "prm" if variant == GEOPRM else f"prm_{variant}")
     work, after = partial(_train, experiment.data, sft, process, variant), {"sft": sft, "process": process}
     inputs = continuing(sft, experiment.model) | {"method": variant}
-    return Stage(folder, PrmConfig.of(settings), work, inputs, experiment.data, after).run(settings)
+    return Stage(folder, config, work, inputs, experiment.data, after).run(settings)
 
 
 def _train(data: Problems, sft: Run, process: Run, variant: str, run: Run, config: PrmConfig, machine: Machine) -> None:
@@ -63,12 +72,15 @@ def _train(data: Problems, sft: Run, process: Run, variant: str, run: Run, confi
     steps = math.ceil(config.prm_epochs * math.ceil(len(rows) / config.prm_batch))
     rate = config.prm_learning_rate or config.sft_learning_rate
     schedule = schedule_for(config, machine, steps, config.prm_batch, rate, config.sft_warmup)
+    ours: dict[str, Any] = {"soft": config.prm_soft, "ranking": config.prm_ranking, "classes": data.classes}
     folder, outcome_only = run.folder / "checkpoints", variant == OUTCOME_ONLY
-    trainer = PRMTrainer(*open_solver(sft, machine), rows, by_id, schedule, folder, outcome_only, config.prm_tail)
+    trainer = PRMTrainer(
+        *open_solver(sft, machine), rows, by_id, schedule, folder, outcome_only, config.prm_tail, **ours
+    )
     fit(run, trainer)
     distributed.on_main_process(lambda: save_file(trainer.head.state_dict(), run.folder / HEAD))
     write_json(run.folder / "data.json", {"samples": _size(rows), "images": len(rows)})
-    if variant in (GEOPRM, SHUFFLED):
+    if variant in (GEOPRM, SHUFFLED, HARD_LABELS):
         del trainer  # and its copy of the model
         judged = verdicts(open_prm(sft, run, machine), distributed.share(data.test), data.classes)
         write_json(run.folder / "verdicts.json", sorted(distributed.gathered(judged), key=lambda row: row["id"]))

@@ -12,7 +12,7 @@ from georeason.geosolver.method import entropy_tree
 from georeason.geosolver.process_data import Sample, from_trees, injected
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.problems import Problem
-from georeason.pipeline.geosolver.problems import Problems
+from georeason.pipeline.geosolver.problems import Problems, spread
 from georeason.pipeline.geosolver.sft import Experiment, open_solver, run_solver_sft
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.shards import in_shards, shards
@@ -48,7 +48,7 @@ def _make_samples(data: Problems, sft: Run, run: Run, config: ProcessConfig, mac
     solver, _ = open_solver(sft, machine)
     groups = by_image(data.train)
     makers = {
-        "trees": (_spread(groups, config.process_trees), partial(_grown, solver, config)),
+        "trees": (spread(groups, config.process_trees), partial(_grown, solver, config)),
         "injection": (groups, partial(_injected, solver, config.process_injections, data.classes)),
     }
     for source, (chosen, make) in makers.items():
@@ -60,12 +60,6 @@ def _injected(solver: Solver, count: int, classes: Sequence[str], problems: Sequ
         return [injected(solver, *asked, classes, count) for asked in zip(batch, solver.ask(batch), strict=True)]
 
     return solver.in_batches(problems, 1, inject)
-
-
-def _spread(groups: list[list[Problem]], count: int | None) -> list[list[Problem]]:
-    """At even steps, so that a file ordered by task or class gives some of each."""
-    count = min(count or len(groups), len(groups))
-    return [groups[number * len(groups) // count] for number in range(count)]
 
 
 def _grown(solver: Solver, config: ProcessConfig, problems: Sequence[Problem]) -> list[list[Sample]]:

@@ -8,48 +8,90 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from georeason.geosolver.prm import attach_prm
+from georeason.data.examples import Prediction, by_image
+from georeason.engine import Sampling, grow
+from georeason.geosolver.look.verifier import is_look
 from georeason.geosolver.search.adaptive import adaptive
 from georeason.geosolver.search.beam import beam
+from georeason.geosolver.search.rules import RULES, VOTING, Gain, Validated, gains_of, judge_all, rules_with
 from georeason.geosolver.search.sampling import greedy, sample
 from georeason.geosolver.search.state import SearchState, Trace
 from georeason.geosolver.search.stored import budgets
-from georeason.geosolver.tasks.problems import Problem
+from georeason.geosolver.solver import Solver
+from georeason.geosolver.tasks.problems import Problem, of_tasks
+from georeason.geosolver.tasks.traces import read_reply
+from georeason.geosolver.verifiers import Verifier, attach_verifier, verifier_name
+from georeason.pipeline.geosolver.look import load_verifier, run_look
 from georeason.pipeline.geosolver.prm import run_prm
-from georeason.pipeline.geosolver.problems import Problems
+from georeason.pipeline.geosolver.problems import Problems, spread
 from georeason.pipeline.geosolver.sft import Experiment, open_prm, open_solver
-from georeason.pipeline.models import load_prm
+from georeason.rewards.process import TraceScore
 from georeason.runs.content import check_same_base
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.shards import in_shards, shards
 from georeason.runs.stages import Stage
 from georeason.settings.configs import Config, Machine
-from georeason.settings.geosolver import SearchConfig
+from georeason.settings.geosolver import AnswersConfig, LookSearchConfig, RulesConfig, SearchConfig
+from georeason.support import distributed
+from georeason.support.batching import batches
+from georeason.support.errors import InputError
 from georeason.support.files import digest, read_json
 
 SHARD = 64  # problems
 Strategy = Callable[[SearchState], list[list[Trace]]]
 
 
-def strategies(config: SearchConfig) -> dict[str, tuple[Strategy, int]]:
+def strategies(config: SearchConfig | LookSearchConfig) -> dict[str, tuple[Strategy, int]]:
     """Each with the most traces that it grows at once for a problem. Only beams run for each budget."""
-    largest, width = config.search_budget, config.search_width
+    largest, beamed = config.search_budget, partial(beam, width=config.search_width)
+    if isinstance(config, LookSearchConfig):
+        adapting, sizes = (partial(beamed, budget=largest, settled=config.look_settled), largest), [largest]
+    else:
+        adapting = partial(adaptive, budget=largest, settled=config.search_settled), (largest + 1) // 2
+        sizes = budgets(largest) if config.search_small_beams else [largest]
     return {
         "greedy": (greedy, 1),
         "samples": (partial(sample, budget=largest), largest),
-        "adaptive": (partial(adaptive, budget=largest, settled=config.search_settled), (largest + 1) // 2),
-        **{f"beam{budget}": (partial(beam, budget=budget, width=width), budget) for budget in budgets(largest)},
+        "adaptive": adapting,
+        **{f"beam{budget}": (partial(beamed, budget=budget), budget) for budget in sizes},
     }
 
 
 def run_search(experiment: Experiment, generator: Run) -> Run:
     """Guided by this backbone's GeoPRM, or by the run that `search_prm` names."""
-    settings = experiment.settings
-    judge = Run(Path(settings.search_prm)) if settings.search_prm else run_prm(experiment)
+    config = SearchConfig.of(experiment.settings)
+    return _run(experiment, "search", config, _search_all, generator, prm=search_prm(experiment))
+
+
+def run_look_search(experiment: Experiment, generator: Run) -> Run:
+    """Guided by the second look. Its samples are those of `run_search`."""
+    config = LookSearchConfig.of(experiment.settings, search_prm="", search_aggregate="min", search_likelihood=0)
+    return _run(experiment, "search_look", config, _search_all, generator, prm=run_look(experiment))
+
+
+def run_rules(experiment: Experiment, generator: Run, verifiers: Sequence[Run]) -> Run:
+    """Each rule's gain on validation problems. They are stored with the generator too, for `georeason ground`."""
+    config, named = RulesConfig.of(experiment.settings), {f"verifier{n}": run for n, run in enumerate(verifiers)}
+    run = _run(experiment, "search_rules", config, _validate, generator, **named)
+    distributed.on_main_process(lambda: Validated.of(run).store(generator))
+    return run
+
+
+def search_prm(experiment: Experiment) -> Run:
+    return Run(Path(experiment.settings.search_prm)) if experiment.settings.search_prm else run_prm(experiment)
+
+
+def trace_score(config: AnswersConfig) -> TraceScore:
+    return TraceScore(config.search_aggregate, config.search_likelihood)
+
+
+def _run(
+    experiment: Experiment, name: str, config: Config, work: Callable[..., None], generator: Run, **verifiers: Run
+) -> Run:
     check_same_base(generator, experiment.model)
-    work, after = partial(_search_all, experiment.data, generator, judge), {"generator": generator, "prm": judge}
-    folder, inputs = run_folder(settings, "search"), {"model": digest(experiment.model)}
-    return Stage(folder, SearchConfig.of(settings), work, inputs, experiment.data, after).run(settings)
+    folder, inputs = run_folder(experiment.settings, name), {"model": digest(experiment.model)}
+    work, after = partial(work, experiment.data, generator, list(verifiers.values())), {"generator": generator}
+    return Stage(folder, config, work, inputs, experiment.data, after | verifiers).run(experiment.settings)
 
 
 def run_rescoring(experiment: Experiment, search: Run, generator: Run, judge: Run) -> Run:
@@ -60,15 +102,31 @@ def run_rescoring(experiment: Experiment, search: Run, generator: Run, judge: Ru
     return Stage(folder, Config(), work, inputs, experiment.data, after).run(settings)
 
 
-def _search_all(data: Problems, generator: Run, judge: Run, run: Run, config: SearchConfig, machine: Machine) -> None:
+def _opened(
+    generator: Run, judges: Sequence[Run], config: AnswersConfig, machine: Machine
+) -> tuple[Solver, list[Verifier]]:
     solver, adapter = open_solver(generator, machine)
-    prm = load_prm(judge) if config.search_prm else attach_prm(solver, adapter, judge)
+    foreign = config.search_prm and Path(config.search_prm)
+    return solver, [load_verifier(j) if j.folder == foreign else attach_verifier(solver, adapter, j) for j in judges]
+
+
+def _search_all(
+    data: Problems,
+    generator: Run,
+    judges: Sequence[Run],
+    run: Run,
+    config: SearchConfig | LookSearchConfig,
+    machine: Machine,
+) -> None:
+    if not (test := of_tasks(data.test, config.search_tasks)):
+        raise InputError(f"{data.path} has no test problem of search_tasks={','.join(config.search_tasks)}. Unset it.")
+    solver, [prm] = _opened(generator, judges, config, machine)
 
     def write(strategy: Strategy, at_once: int, problems: Sequence[Problem], path: Path) -> None:
         seconds: list[float] = []
 
         def search(batch: Sequence[Problem]) -> list[list[dict[str, Any]]]:
-            state = SearchState(solver, prm, batch, config.search_temperature, config.search_aggregate, config.seed)
+            state = SearchState(solver, prm, batch, config.search_temperature, trace_score(config), config.seed)
             started = time.perf_counter()
             found = strategy(state)
             seconds.append(time.perf_counter() - started)
@@ -78,7 +136,46 @@ def _search_all(data: Problems, generator: Run, judge: Run, run: Run, config: Se
         path.write_text(json.dumps({"seconds": sum(seconds), "found": found}))
 
     for name, how in strategies(config).items():
-        in_shards(run.folder / name, ".json", data.test, SHARD, partial(write, *how), f"Search ({name})")
+        in_shards(run.folder / name, ".json", test, SHARD, partial(write, *how), f"Search ({name})")
+
+
+def _validate(
+    data: Problems, generator: Run, judges: Sequence[Run], run: Run, config: RulesConfig, machine: Machine
+) -> None:
+    solver, verifiers = _opened(generator, judges, config, machine)
+    images = spread(by_image(of_tasks(data.val, config.search_tasks)), config.search_val_images)
+    problems, count = [problem for group in images for problem in group], config.search_budget
+    rules = [(VOTING, None), *((rule, n) for n, each in enumerate(judges) for rule in rules_with(is_look(each)))]
+    trials = [(rule, number, budget) for rule, number in rules for budget in budgets(count)[1:]]
+
+    def answer(batch: Sequence[Problem]) -> list[list[dict[str, Any]]]:
+        """For each problem: the greedy answer, then that of each trial."""
+        asked = [problem for problem in batch for _ in range(count)]
+        seeds = [(config.seed, p.id, number) if number else None for p in batch for number in range(count)]
+        sampling = Sampling(solver.max_new_tokens, config.search_temperature)
+        traces = grow(solver.backbone, solver.ask(asked), sampling, seeds)
+        said = list(map(solver.prediction, asked, traces))
+        replies = [read_reply(problem.task, prediction) for problem, prediction in zip(asked, said, strict=True)]
+        judged = {
+            number: batches(judge_all(verifier, solver, asked, traces, replies, trace_score(config)), count)
+            for number, verifier in [(None, None), *enumerate(verifiers)]
+        }
+        return [
+            [own[0].model_dump(), *(own[RULES[r](p.task, judged[n][row][:b])].model_dump() for r, n, b in trials)]
+            for row, (p, own) in enumerate(zip(batch, batches(said, count), strict=True))
+        ]
+
+    def write(part: Sequence[Problem], path: Path) -> None:
+        path.write_text(json.dumps(solver.in_batches(part, count, answer)))
+
+    in_shards(folder := run.folder / "answers", ".json", problems, SHARD, write, "Choosing a rule")
+    rows = [[Prediction(**said) for said in row] for path in shards(folder, ".json") for row in read_json(path)]
+    gains = list[Gain]()
+    for column, (rule, number, budget) in enumerate(trials if rows else [], 1):
+        verifier = "" if number is None else verifier_name(judges[number])
+        gains += gains_of(problems, [row[column] for row in rows], [row[0] for row in rows], rule, budget, verifier)
+    validated = Validated(temperature=config.search_temperature, score=trace_score(config), gains=gains)
+    distributed.on_main_process(lambda: validated.store(run))
 
 
 def _rescore(data: Problems, search: Run, generator: Run, judge: Run, run: Run, _: Config, machine: Machine) -> None:
@@ -100,4 +197,4 @@ def _stored(trace: Trace) -> dict[str, Any]:
     assert trace.prediction
     fields = {name: getattr(trace, name) for name in ("steps", "score", "generated", "verified", "distinct")}
     fields |= {"ids": trace.rollout.tokens, "likelihood": fmean(trace.rollout.logprobs)}
-    return trace.prediction.model_dump() | fields
+    return trace.prediction.model_dump() | fields | {"boxes": list(trace.judged.boxes.items())}

@@ -1,15 +1,18 @@
 """GeoSolver's policy before RL: its base model, and SFT on stepwise traces."""
 
+import math
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 from peft import PeftModel
 
+from georeason.data.examples import by_image
 from georeason.geosolver.prm import GeoPRM, attach_prm
 from georeason.geosolver.solver import Solver
 from georeason.pipeline.ear import taught_model
 from georeason.pipeline.evaluation import store_test_answers
-from georeason.pipeline.geosolver.problems import Problems
+from georeason.pipeline.geosolver.problems import Problems, spread
 from georeason.pipeline.models import describe_model, open_policy
 from georeason.pipeline.sources import is_nwpu
 from georeason.pipeline.training import fine_tune, open_learner, save_adapter
@@ -55,7 +58,7 @@ def open_prm(policy: Run, prm: Run, machine: Machine) -> GeoPRM:
 
 
 def run_solver_sft(experiment: Experiment, seed: int | None = None) -> Run:
-    """Every training problem's trace, to the last step: the paper picks no checkpoint."""
+    """By default on every training problem's trace, and to the last step: the paper picks no checkpoint."""
     settings = experiment.settings.model_copy(update={} if seed is None else {"seed": seed})
     folder, work = run_folder(settings, "solver_sft"), partial(_fine_tune, experiment.data)
     return Stage(folder, SolverSftConfig.of(settings), work, experiment.model, experiment.data).run(settings)
@@ -70,7 +73,9 @@ def _fine_tune(data: Problems, run: Run, config: SolverSftConfig, machine: Machi
         save_adapter(run, adapter)
         store_test_answers(run, solver, data)
         return
-    sizes = {"sft_epochs": config.solver_sft_epochs, "sft_batch": config.solver_sft_batch, "sft_validations": 0}
+    sizes = {name: getattr(config, f"solver_{name}") for name in ("sft_epochs", "sft_batch", "sft_validations")}
     rate = config.solver_sft_learning_rate or config.sft_learning_rate
-    sft = SftConfig.of(config, **sizes, sft_learning_rate=rate, sft_all=True)
-    fine_tune(run, (solver, adapter), data, sft, machine)
+    sft, images = SftConfig.of(config, **sizes, sft_learning_rate=rate, sft_all=True), by_image(data.train)
+    shown = {group[0].image for group in spread(images, math.ceil(config.solver_reasoning_share * len(images)))}
+    taught_on: list[Any] = [problem for problem in data.train if problem.image in shown]
+    fine_tune(run, (solver, adapter), replace(data, train=taught_on), sft, machine)

@@ -1,0 +1,102 @@
+"""The second look as a verifier: a quality for each box, and from those a confidence in each step."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from georeason.data.boxes import Box
+from georeason.data.examples import Example
+from georeason.engine import Branch, Node
+from georeason.engine.policy import Policy
+from georeason.geosolver.look.claims import Claim, claims_of, steps_of
+from georeason.geosolver.look.crops import Crops, pretrained, tower
+from georeason.geosolver.look.head import LookHead, word_ids
+from georeason.rewards.process import box_confidence
+from georeason.runs.folders import Run
+
+LOOK = "look.safetensors"
+Qualities = dict[Box, float]  # for each box, the IoU with its object that the second look expects
+
+
+@dataclass(frozen=True)
+class SecondLook:
+    crops: Crops
+    head: LookHead
+
+
+def open_crops(
+    base: Callable[[], Policy], side: int, encoder: str, layers: int | None, revision: str | None = None
+) -> Crops:
+    """Without an `encoder`, through the tower of the policy that `base` gives."""
+    return Crops(pretrained(encoder, layers, revision) if encoder else tower(base()), side)
+
+
+def save_look(head: LookHead, crops: dict[str, Any], path: Path) -> None:
+    """With the keywords of `open_crops`, so that the file says how its crops are seen."""
+    save_file(head.state_dict(), path, {"crops": json.dumps(crops)})
+
+
+def is_look(run: Run) -> bool:
+    return (run.folder / LOOK).is_file()
+
+
+def stored_look(run: Run, base: Callable[[], Policy]) -> SecondLook:
+    weights = load_file(run.folder / LOOK)
+    (head := LookHead(*weights["mean"].shape)).load_state_dict(weights)
+    with safe_open(run.folder / LOOK, "pt") as file:
+        return SecondLook(open_crops(base, **json.loads(file.metadata()["crops"])), head)
+
+
+class LookScorer:
+    """A second look following one generator's traces. It takes a box's crop once for each question."""
+
+    def __init__(self, look: SecondLook, generator: Policy) -> None:
+        self.look, self.generator = look, generator
+        self._features: dict[tuple[Node, Box], Tensor] = {}
+        self._claims: dict[Node, dict[Claim, float]] = {}  # by a trace's last token
+        self._unpaid: dict[Node, int] = {}
+
+    def steps(self, problems: Sequence[Example], traces: Sequence[Branch]) -> list[list[float]]:
+        """A step's confidence is that in its worst new box, or 1 if it has none."""
+        self._check(problems, traces)
+        found = [[1.0] * len(steps_of(self.generator, trace)) for trace in traces]
+        for steps, trace in zip(found, traces, strict=True):
+            for claim, quality in self._claims[trace.leaf].items():
+                steps[claim.step] = min(steps[claim.step], box_confidence(quality))
+        return found
+
+    def boxes(self, trace: Branch) -> Qualities:
+        """Of a trace that `steps` has read."""
+        return {claim.box: quality for claim, quality in self._claims[trace.leaf].items()}
+
+    def new_tokens(self, trace: Branch) -> int:
+        """The encoder's tokens for the crops that this trace was the first to need. They are counted once."""
+        return self._unpaid.pop(trace.leaf, 0)
+
+    def _check(self, problems: Sequence[Example], traces: Sequence[Branch]) -> None:
+        fresh = {
+            t.leaf: (problem, t) for problem, t in zip(problems, traces, strict=True) if t.leaf not in self._claims
+        }
+        claims = [(problem, t, claim) for problem, t in fresh.values() for claim in claims_of(self.generator, t)]
+        self._claims |= {leaf: {} for leaf in fresh}
+        unseen: dict[tuple[Node, Box], tuple[Path, Node]] = {}
+        for problem, trace, claim in claims:
+            if (trace.start, claim.box) not in self._features:
+                unseen.setdefault((trace.start, claim.box), (problem.image, trace.leaf))
+        if unseen:
+            features, tokens = self.look.crops([(image, box) for (_, box), (image, _) in unseen.items()])
+            self._features.update(zip(unseen, features, strict=True))
+            for _, leaf in unseen.values():
+                self._unpaid[leaf] = self._unpaid.get(leaf, 0) + tokens
+        if claims:
+            features = torch.stack([self._features[trace.start, claim.box] for _, trace, claim in claims])
+            words = [word_ids(claim.words, problem.query) for problem, _, claim in claims]
+            for (_, trace, claim), quality in zip(claims, self.look.head.qualities(features, words), strict=True):
+                self._claims[trace.leaf][claim] = quality
