@@ -22,13 +22,20 @@ grpo_prompts: 4
 grpo_learning_rate: 0.001
 grpo_beta: 0
 grpo_validations: 2
-verifier: HuggingFaceTB/SmolVLM-256M-Instruct
+verifier: laion/CLIP-ViT-B-32-laion2B-s34B-b79K
+verifier_side: 128
+tight_reward: true
+tight_rounds: 1
+segmenter_side: 256  # about the size of a chip
+contest_segmenter_side: 512
+contest_objects: 400
+zero_held_out_chips: 50
+zero_update: imitation
 zero_evolve: false  # the cut-down policy can no longer answer yes or no
 zero_rounds: 2
-zero_steps: 15
-zero_learning_rate: 0.003
+zero_learning_rate: 0.005
 solver_chips: 2
-solver_held_out_chips: 1
+solver_held_out_chips: 2
 solver_instruction: "Reply <think>steps</think><answer>answer</answer>, boxes {frame}."
 solver_max_tokens: 160
 solver_sft_batch: 2
@@ -42,4 +49,12 @@ prm_epochs: 1
 prm_batch: 2
 prm_tail: 10
 prm_learning_rate: 0.005
+look_encoder: facebook/dinov2-small  # the backbone's tower would scale each crop up to 256 px
+look_layers: 8
+look_side: 84
+look_problems: 700
+look_samples: 1
+look_jitters: 2
 search_budget: 8
+search_tasks: grounding,detection,counting
+search_small_beams: false

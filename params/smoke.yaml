@@ -24,4 +24,7 @@ solver_prompts: 1
 solver_ablations: false
 process_trees: 1
 prm_epochs: 1
+look_side: 32
+look_samples: 1
+look_steps: 20
 search_budget: 2

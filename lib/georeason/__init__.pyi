@@ -14,11 +14,13 @@ from .geosolver.tree_grpo import EntropyTree as EntropyTree
 from .geosolver.tree_grpo import tree_advantages as tree_advantages
 from .grounding.grounder import load as load
 from .grounding.questions import unlabelled_examples as unlabelled_examples
+from .grounding.window_examples import window_examples as window_examples
 from .pipeline.api import train_rl as train_rl
 from .pipeline.api import train_sft as train_sft
 from .pipeline.comparison import compare as compare
 from .pipeline.conversion import make_examples as make_examples
 from .pipeline.evaluation import evaluate as evaluate
+from .pipeline.remotezero.labelling import best_answers as best_answers
 from .remotezero.method import REMOTEZERO as REMOTEZERO
 from .remotezero.method import VerifierReward as VerifierReward
 from .rewards import EarWeights as EarWeights

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
+from contrastive_models import write_contrastive
 from peft import PeftModel
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
@@ -30,6 +31,8 @@ from georeason.pipeline.data import prepare_data
 from georeason.pipeline.ear import run_sft
 from georeason.pipeline.models import load_policy
 from georeason.pipeline.report import write_page
+from georeason.remotezero.contrastive import ContrastiveVerifier
+from georeason.remotezero.reward import Verdict
 from georeason.runs.folders import Run
 from georeason.settings import load_settings
 from georeason.support.files import held
@@ -339,3 +342,16 @@ def test_the_page_is_whole_and_keeps_text_as_text(run, settings, tmp_path):
     assert page.count("&lt;script&gt;") == 2 + 6
     assert page.count("src=") == page.count('src="data:image/png') == 1
     assert "sft_learning_rate" in page
+
+
+def test_a_verifier_decides_which_matches_count(run, asked, tmp_path, capsys, monkeypatch):
+    boxes, clip = [(20, 20, 52, 52), (200, 70, 232, 102)], write_contrastive(tmp_path / "clip")
+    scene(*boxes, size=(256, 128)).save(image := tmp_path / "a.png")
+    for yes, expected in ((0.9, boxes), (0.4, [])):
+        monkeypatch.setattr(ContrastiveVerifier, "__call__", lambda _, cs, __, p=yes: [Verdict(p, 1 - p)] * len(cs))
+        result = Grounder(run.folder, all=True, verifier=clip).ground(image, "it")
+        found = sorted(match.entities[0]["box"] for match in result.matches)
+        assert all(iou(*pair) > 0.7 for pair in zip(found, expected, strict=True))
+        assert result.found is bool(expected)
+    assert ground(run, image, "it", "--verifier", clip) == 1
+    assert "give both --all and --verifier" in capsys.readouterr().err

@@ -19,7 +19,7 @@ from georeason.demo.practice import write_practice_sets
 from georeason.pipeline import ear
 from georeason.pipeline.annotation import AnnotationSteps
 from georeason.pipeline.data import prepare_data
-from georeason.pipeline.geosolver import alignment, prm, process, search
+from georeason.pipeline.geosolver import alignment, look, prm, process, search
 from georeason.pipeline.geosolver import sft as solver
 from georeason.pipeline.geosolver.problems import prepare_problems
 from georeason.pipeline.remotezero import rounds as remotezero
@@ -33,9 +33,11 @@ from georeason.support.files import digest
 
 EAR, ROUNDS = {"sft", "ear"}, {"round1", "round2", "round_masks"}
 ZERO = {"start", "rewards", *ROUNDS}
-ALIGNED = {"tree_grpo", "grpo", "search", "search_prm"}
+SEARCHES = {"search", "search_prm", "search_look", "search_rules"}
+ALIGNED = {"tree_grpo", "grpo", *SEARCHES}
 JUDGED = {"prm", *ALIGNED} - {"grpo"}  # grpo has no reward model, and here a fixed budget
-SOLVER = {"solver_sft", "process", "prm", *ALIGNED}
+SOLVER = {"solver_sft", "process", "prm", "look", *ALIGNED}
+LOOKED = {"look", "search_look", "search_rules"}
 TRAINED = EAR | ROUNDS | SOLVER
 MODEL = {"baseline", *EAR, *ZERO, *SOLVER}
 SOURCES = {"data", "queries", "problems"}
@@ -71,7 +73,7 @@ CHANGES = {
     **dict.fromkeys(("vision_layers", "language_layers", "tower_steps"), (3, MODEL - {"baseline"}, LOCATED)),
     "instruction": ("Point.", {"baseline", *EAR}),
     "max_new_tokens": (9, {"baseline", *EAR, *ZERO}),
-    "seed": (1, TRAINED - {"process", "prm"}),
+    "seed": (1, TRAINED - {"process", "prm", "look"}),
     **dict.fromkeys(("lora_rank", "lora_alpha", "weight_decay"), (3, TRAINED)),
     "optimizer": ("muon", TRAINED),
     "trains": ("tower", TRAINED),
@@ -88,7 +90,7 @@ CHANGES = {
     "grpo_prompts": (3, {"ear", *ROUNDS}),
     "grpo_generations": (3, {"ear", *ROUNDS, *ALIGNED}),
     **dict.fromkeys(("grpo_learning_rate", "grpo_warmup", "grpo_beta"), (0.5, {"ear", *ROUNDS, *ALIGNED})),
-    "grpo_temperature": (0.5, {"ear", *ROUNDS, *SOLVER} - {"solver_sft"}),
+    "grpo_temperature": (0.5, {"ear", *ROUNDS, *SOLVER} - {"solver_sft", "look"}),
     **dict.fromkeys(("grpo_updates", "grpo_resamples"), (3, {"ear", *ROUNDS, *ALIGNED})),
     **dict.fromkeys(("grpo_clip_low", "grpo_clip_high"), (0.5, {"ear", *ROUNDS, *ALIGNED})),
     "grpo_loss": ("dapo", {"ear", *ROUNDS, *ALIGNED}),
@@ -107,21 +109,40 @@ CHANGES = {
     "segmenter": ("FIRST", {"rewards", *ROUNDS}, {"tight_reward": True}),
     "segmenter_side": (128, {"rewards", *ROUNDS}, {"tight_reward": True}),
     "contest_objects": (3, {"rewards"}),
+    "contest_segmenter_side": (128, {"rewards"}),
+    "verifier_rivals": ("the ship, the bridge", {"rewards", *ROUNDS}),
+    "verifier_side": (64, {"rewards", *ROUNDS}),
+    "zero_update": ("imitation", ROUNDS),
+    **dict.fromkeys(("zero_epochs", "zero_batch", "zero_least_reward"), (3, ROUNDS)),
+    "zero_held_out_chips": (3, {"queries"}),
     "solver_instruction": ("Solve.", SOLVER),
     **dict.fromkeys(("solver_max_tokens", "solver_lora_rank", "solver_sft_epochs", "solver_sft_batch"), (3, SOLVER)),
-    "solver_sft_learning_rate": (0.5, SOLVER),
+    **dict.fromkeys(("solver_sft_learning_rate", "solver_reasoning_share"), (0.5, SOLVER)),
+    "solver_sft_validations": (3, SOLVER),
     "solver_released": (True, SOLVER),
+    "solver_look": (False, set()),
+    "solver_verifier": ("second_look", JUDGED - {"prm"}),
     **dict.fromkeys(("solver_steps", "solver_prompts", "solver_learning_rate"), (3, ALIGNED)),
     **dict.fromkeys(("drop_threshold", "drop_penalty"), (0.9, ALIGNED)),
     **dict.fromkeys(
-        ("tree_chains", "tree_forks", "tree_continuations", "tree_iterations"), (3, SOLVER - {"solver_sft"})
+        ("tree_chains", "tree_forks", "tree_continuations", "tree_iterations"), (3, SOLVER - {"solver_sft", "look"})
     ),
     **dict.fromkeys(("process_trees", "process_injections", "process_min_std"), (3, {"process", *JUDGED})),
-    **dict.fromkeys(("prm_epochs", "prm_batch", "prm_tail", "prm_learning_rate"), (3, JUDGED)),
-    **dict.fromkeys(("search_budget", "search_temperature", "search_width"), (3, {"search", "search_prm"})),
-    "search_aggregate": ("last", {"search", "search_prm"}),
+    **dict.fromkeys(("prm_epochs", "prm_batch", "prm_tail", "prm_learning_rate", "prm_ranking"), (3, JUDGED)),
+    "prm_soft": (True, JUDGED),
+    **dict.fromkeys(("look_layers", "look_side", "look_problems"), (99, LOOKED)),
+    **dict.fromkeys(("look_samples", "look_jitters", "look_steps"), (3, LOOKED)),
+    "look_encoder": ("FIRST", LOOKED),
+    "look_settled": (0.5, {"search_look"}),
+    **dict.fromkeys(("search_budget", "search_temperature"), (3, SEARCHES)),
+    "search_tasks": ("counting", SEARCHES),
+    "search_width": (3, SEARCHES - {"search_rules"}),
+    "search_val_images": (3, {"search_rules"}),
+    "search_aggregate": ("last", SEARCHES - {"search_look"}),
+    "search_likelihood": (1, SEARCHES - {"search_look"}),
+    "search_small_beams": (False, {"search", "search_prm"}),
     "search_settled": (0.5, {"search", "search_prm"}),
-    "search_prm": ("FIRST", {"search", "search_prm"}),
+    "search_prm": ("FIRST", SEARCHES - {"search_look"}),
     # These choose a folder, which stages run, or how fast. Every run is reused.
     **dict.fromkeys(("gpus", "token_budget", "grpo_max_length", "weights_gib", "gpu_gib"), (3, set())),
     **dict.fromkeys(("activation_checkpointing", "check_first", "solver_ablations"), (True, set())),
@@ -197,11 +218,14 @@ def identities(inputs, monkeypatch):
         alignment.run_alignment(experiment, "grpo")
         policy = alignment.run_alignment(experiment)
         search.run_rescoring(experiment, search.run_search(experiment, policy), policy, prm.run_prm(experiment))
+        search.run_look_search(experiment, policy)
+        search.run_rules(experiment, policy, [search.search_prm(experiment), look.run_look(experiment)])
         return {name: found.get(name) for name in MODEL | SOURCES}
 
     monkeypatch.setattr(stages.Stage, "run", plan)
     monkeypatch.setattr(stages, "reach", lambda *_: Reached([], {}, []))
     monkeypatch.setattr(ear, "prepare_data", lambda _: examples)
+    monkeypatch.setattr(search.Validated, "store", lambda *_: None)
     monkeypatch.setattr(reward_studies, "labelled_test_images", lambda *_: [])
     return find
 

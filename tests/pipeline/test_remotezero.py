@@ -212,3 +212,29 @@ def test_imitation_learns_the_best_boxes_of_a_contrastive_verifier_and_reads_no_
     )
     with pytest.raises(InputError, match="earned more than zero_least_reward"):
         best_answers(runs[0], data.train[:1], Method(rewards=[large]), zero_least_reward=1e9)
+
+
+def test_the_command_trains_on_windows_by_imitation_or_among_rivals(pointer, tmp_path, monkeypatch):
+    (given, records), rivals = pointer, []
+    monkeypatch.setenv("GEOREASON_CACHE", str(tmp_path / "cache"))
+    judge = ContrastiveVerifier.__call__
+    monkeypatch.setattr(
+        ContrastiveVerifier, "__call__", lambda self, *given: rivals.append(self.rivals[:2]) or judge(self, *given)
+    )
+    monkeypatch.setattr(stages, "reach", lambda *_: Reached([], {}, []))  # `rivals` grows, and would count as an edit
+    monkeypatch.setattr("georeason.grounding.window_examples.PASSES", 0)
+    asked = sorted({record["query"] for record in records})[:2]
+    (queries := tmp_path / "queries.txt").write_text("\n".join(asked))
+    start = rounds(given, records[:2], tmp_path / "start", zero_rounds=1, zero_steps=1)[2][0].folder
+    clip = write_contrastive(tmp_path / "clip")
+    words = ["train", records[0]["image"], "--queries", str(queries), "--method", "remotezero", "--model", str(start)]
+    words += [f"verifier={clip}", "--out"]
+    assert (
+        main([*words, str(tmp_path / "a"), "--window", "64", "--imitate", "zero_least_reward=0", "sft_epochs=1"]) == 0
+    )
+    taught = read_examples(tmp_path / "a" / "examples.jsonl")
+    assert {(e.query in asked, "@" in e.id, len(e.entities)) for e in taught} == {(True, True, 1)}
+    rivals.clear()
+    assert main([*words, str(tmp_path / "b"), "grpo_steps=1"]) == 0
+    assert rivals == [asked]
+    assert main([*words, str(tmp_path / "c"), "--imitate", "grpo_steps=1"]) == 1

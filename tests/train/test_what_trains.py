@@ -6,7 +6,7 @@ import pytest
 import simulated_gpu as gpu
 import torch
 from safetensors.torch import load_file
-from support import FAMILIES, noise_examples, plain_logprobs, randomise_adapter, relative_error, tiny_backbone
+from support import FAMILIES, noise, noise_examples, plain_logprobs, randomise_adapter, relative_error, tiny_backbone
 from transformers import TrainerCallback
 
 import georeason as gr
@@ -16,6 +16,7 @@ from georeason.engine import Sampling, grow, score
 from georeason.engine.policy import Policy
 from georeason.kernels import proofs
 from georeason.pipeline.sharing import export_model
+from georeason.remotezero.verifiers import LocalVerifier
 from georeason.settings import load_settings
 from georeason.train.adapters import FrozenAdapter, new_adapter
 from georeason.train.loop import Schedule
@@ -125,6 +126,16 @@ def test_a_tower_that_trains_runs_once_a_pass_for_a_group_and_is_never_stale(tmp
     assert len(calls) == 3
     assert before[0].tolist() == pytest.approx(group[0].logprobs, abs=1e-4)
     torch.testing.assert_close(after[0], plain_logprobs(backbone, open_image(examples[0].image), group[0]))
+
+
+@pytest.mark.parametrize("trains", ["tower", "all"])
+def test_a_frozen_verifier_does_not_follow_the_policys_tower(trains):
+    policy, adapter = start(trains)
+    verifier, crops = LocalVerifier(policy.backbone, "{query}?", FrozenAdapter.copy_of(adapter)), [noise((60, 40))]
+    before = verifier(crops, ["a ship"])
+    for weight in policy.backbone.tower_weights():
+        weight.data += 0.1 * weight.requires_grad
+    assert verifier(crops, ["a ship"]) == before != LocalVerifier(policy.backbone, "{query}?")(crops, ["a ship"])
 
 
 @pytest.mark.parametrize("trains", ["tower", "all"])

@@ -105,6 +105,8 @@ def add_commands(commands: Any) -> None:
     asking.add_argument("--split", type=str.lower, choices=["train", "val", "test"], help="of a file of queries")
     asking.add_argument("--threshold", type=float, help='the confidence below which the answer is "not here"')
     asking.add_argument("--all", action="store_true", help="give every match in a large scene, not the best alone")
+    asking.add_argument("--verifier", help="with --all: a CLIP or SigLIP model, to find every object of a kind")
+    asking.add_argument("--verifier-side", type=int, metavar="PIXELS", help="of its crops; default: its own")
     asking.add_argument("--masks", action="store_true", help="outline each box's object with SAM 2")
     asking.add_argument("--segmenter", help="a SAM 2 model's Hub name or folder")
     asking.add_argument("--out", type=Path, help="a .jsonl or .geojson file; the job then resumes")

@@ -15,6 +15,8 @@ def train(args: argparse.Namespace) -> None:
     settings = parameters_of(args.settings)
     if args.prm and args.method != "tree-grpo":
         raise InputError("--prm is Tree-GRPO's reward model. Add --method tree-grpo, or leave it out.")
+    if (args.window or args.imitate) and args.method != "remotezero":
+        raise InputError("--window and --imitate are RemoteZero's. Add --method remotezero, or leave them out.")
     examples = args.examples
     if args.queries or examples.suffix.lower() not in (".jsonl", ".json"):
         examples = unlabelled_examples(examples, query_list(args.queries) if args.queries else ())
@@ -23,6 +25,10 @@ def train(args: argparse.Namespace) -> None:
 
     if args.method == "sft":
         run = train_sft(args.model, examples, args.out, **settings)
+    elif args.method == "remotezero":
+        from georeason.cli.remotezero import train_without_labels
+
+        run = train_without_labels(args, examples, _method(args, settings), settings)
     else:
         method = _method(args, settings)
         run = train_rl(args.model, examples, method, args.out, **settings)
@@ -56,5 +62,7 @@ def add_commands(commands: Any) -> None:
     command.add_argument("--out", type=Path, required=True, help="the run's folder; the same command resumes it")
     command.add_argument("--method", type=str.lower, choices=["sft", "ear", "remotezero", "tree-grpo"], default="sft")
     command.add_argument("--queries", type=Path, metavar="FILE", help="one on each line, to ask of every image")
+    command.add_argument("--window", type=int, metavar="PIXELS", help="RemoteZero: cut large scenes into windows")
+    command.add_argument("--imitate", action="store_true", help="RemoteZero: SFT on the best samples, and no GRPO")
     command.add_argument("--prm", type=Path, metavar="RUN", help="a GeoPRM, for Tree-GRPO's drop penalty")
     command.set_defaults(run=train)

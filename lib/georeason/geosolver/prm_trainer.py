@@ -89,7 +89,7 @@ class PRMTrainer(TreeTrainer):
         for problem, start, group in zip(problems, self.solver.ask(problems), groups.values(), strict=True):
             lessons += self._lessons(problem, [start.extend(s[1]) for s in group], [s[2] for s in group])
         batch.terms = sum(len(lesson.labels) for lesson in lessons)
-        for rows in micro_batches([lesson.trace for lesson in lessons], self.solver.token_budget):
+        for rows in micro_batches([lesson.trace for lesson in lessons], self.solver.micro_batch_tokens):
             part = [lessons[row] for row in rows]  # of whole trees, so a problem's samples are together
             nodes, values = zip(*(pair for lesson in part for pair in lesson.labels), strict=True)
             logits = logits_at(self.solver.backbone, self.head, nodes)

@@ -15,6 +15,8 @@ PASSES = 0.5  # a verifier's confidence: the query is likelier than all its riva
 
 
 def thresholds(run: Run | None, options: Options) -> dict[str, float]:
+    if options.verifier:
+        return dict.fromkeys(("tile", "scene"), PASSES)
     return _stored(run).get(options.scale, {}) if run else {}
 
 

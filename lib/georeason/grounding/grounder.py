@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from math import prod
 from pathlib import Path
@@ -24,6 +24,7 @@ from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.chats import task_asked
 from georeason.grounding import windows
 from georeason.grounding.calibration import thresholds
+from georeason.grounding.every_object import every_object
 from georeason.grounding.matches import WindowPrediction, distinct_subjects, matches
 from georeason.grounding.options import Options
 from georeason.grounding.outlines import with_masks
@@ -34,6 +35,7 @@ from georeason.grounding.window_predictor import WindowInput, WindowPredictor, r
 from georeason.pipeline.evaluation import image_sides
 from georeason.pipeline.geosolver.look import load_verifier
 from georeason.pipeline.named_models import READING, Model, find_model
+from georeason.remotezero.contrastive import ContrastiveVerifier
 from georeason.remotezero.segmenter import Segmenter
 from georeason.runs.folders import Run, model_run
 from georeason.support.batching import batches
@@ -63,6 +65,8 @@ class Grounder:
             print(search.notice, file=sys.stderr)
         self.predict = WindowPredictor(self.policy, search, prm)
         self.thresholds = thresholds(self.model.run, self.options)
+        name = self.options.verifier
+        self.verifier = ContrastiveVerifier(name, side=self.options.verifier_side) if name else None
 
     @cached_property
     def side(self) -> int:
@@ -116,6 +120,8 @@ class Grounder:
 
         Several images are seen whole too, since they need not show the same ground in the same pixels.
         """
+        if self.verifier and question.points and not question.earlier_images:
+            return False  # even a small image is asked again and again
         side = max(image_size(question.image))
         if (
             not question.points
@@ -170,6 +176,10 @@ class Grounder:
         return copy
 
     def _in_windows(self, question: Question, view: Turned) -> Result:
+        if self.verifier:
+            read = partial(self._read, question=question)
+            said, objects = every_object(view, self.side, question.query, read, self.verifier)
+            return self._result(question, view.turn, said, objects)
         predictions = self._read(view, windows.grid(view.size, self.side), question)
         found, seen = matches(predictions, self.side), {prediction.window for prediction in predictions}
         for _ in range(ROUNDS):

@@ -126,7 +126,11 @@ class Job:
 
     def _refuse_overwrites(self, images: Sequence[Path]) -> None:
         """What an earlier job wrote into a model's folder is no part of the model."""
-        models = [*self.model.folders, self.options.prm, Path(self.options.segmenter)]
+        models = [
+            *self.model.folders,
+            self.options.prm,
+            *(Path(name) for name in (self.options.segmenter, self.options.verifier) if name),
+        ]
         if self.out and not self.out.is_dir():
             refuse_overwrite([self.out], chain(self.sources, image_files(images)))
             refuse_overwrite([] if journal_path(self.out).exists() else [self.out], models)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from georeason.runs.folders import model_run
 from georeason.settings import SEGMENTER
@@ -22,8 +22,16 @@ class Options(BaseModel):
     bands: tuple[int, ...] = ()
     threshold: float | None = Field(default=None, ge=0, le=1)  # in place of the calibrated one
     all: bool = False  # every match, and not the best alone
+    verifier: str = ""  # a CLIP or SigLIP model, with which `all` finds every object of a kind
+    verifier_side: int | None = Field(default=None, ge=14, le=2048)
     masks: bool = False
     segmenter: str = SEGMENTER
+
+    @model_validator(mode="after")
+    def _verifier_has_work(self) -> Self:
+        if (self.verifier or self.verifier_side) and not (self.verifier and self.all):
+            raise ValueError("a verifier finds every object of a kind, so give both --all and --verifier")
+        return self
 
     @classmethod
     def checked(cls, options: Mapping[str, object]) -> Self:

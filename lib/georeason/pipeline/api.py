@@ -23,6 +23,7 @@ from georeason.pipeline.models import describe_model, describe_run
 from georeason.pipeline.named_models import READING, Model, find_model
 from georeason.pipeline.sources import EXAMPLES
 from georeason.pipeline.training import fine_tune, open_learner, reinforce
+from georeason.remotezero.method import among
 from georeason.runs.folders import Run
 from georeason.runs.splits import Data
 from georeason.runs.stages import Stage
@@ -143,4 +144,4 @@ def _reinforce(
     examples: list[Example], data: Data, start: Run | None, run: Run, config: RlConfig, machine: Machine, method: Method
 ) -> None:
     distributed.on_main_process(partial(write_records, run.folder / EXAMPLES, examples))
-    reinforce(run, open_learner(run.inputs, config, machine, start), data, config, machine, method)
+    reinforce(run, open_learner(run.inputs, config, machine, start), data, config, machine, among(method, data.train))

@@ -16,7 +16,7 @@ from georeason.evaluation.figures import draw_comparison, write_figure
 from georeason.evaluation.layout import COMPARED
 from georeason.evaluation.metrics import grounding_tally, resampled
 from georeason.evaluation.tables import Table, write_table
-from georeason.geosolver.report.search import STRATEGIES, Searched
+from georeason.geosolver.report.search import Searched
 from georeason.geosolver.tasks.metrics import task_rates
 from georeason.geosolver.tasks.problems import as_problems
 from georeason.pipeline.report import origin_of
@@ -113,9 +113,11 @@ def _generator(run: Run) -> Run:
 
 def _rates(run: Run, test: TestSplit) -> dict[str, Rates]:
     """A search has the mean over tasks for each strategy."""
+    if "search_val_images" in run.inputs:
+        raise InputError(f"{run.folder} holds validation figures alone. Give a run such as search or search_look.")
     if "generator" in run.inputs:
         searched = Searched(run, as_problems(test.examples, test.path))
-        return {name: searched.result(name, searched.budget).metric["all"] for name in STRATEGIES}
+        return {name: searched.result(name, searched.budget).metric["all"] for name in searched.names}
     if any(example.task not in POINTING for example in test.examples):
         return task_rates(as_problems(test.examples, test.path), run.predictions())
     if any(example.task == "multi_entity" for example in test.examples):

@@ -18,6 +18,7 @@ CONFIGS: dict[str, tuple[type[configs.Config], ...]] = {
     ),
     "process": (geosolver.ProcessConfig,),
     "prm": (geosolver.PrmConfig,),
+    "look": (geosolver.LookConfig,),
     "tree_grpo": (geosolver.AlignmentConfig,),
 }
 

@@ -12,6 +12,7 @@ from georeason.data.examples import Example
 from georeason.data.overwrites import refuse_overwrite
 from georeason.engine.policy import Policy
 from georeason.evaluation.tables import markdown_table, markdown_text
+from georeason.geosolver.look.verifier import LOOK
 from georeason.geosolver.prm import HEAD
 from georeason.geosolver.solver import Solver
 from georeason.pipeline.evaluation import IMAGE_SIDES, Evaluation, image_sides
@@ -21,6 +22,7 @@ from georeason.pipeline.scoring import measure_any
 from georeason.pipeline.sources import source_name
 from georeason.pipeline.stored import tested_on
 from georeason.runs.folders import CALIBRATION, FINISHED, RECORD, Run
+from georeason.settings.geosolver import RULES_FILE
 from georeason.support.errors import InputError
 from georeason.support.files import explaining_a_full_disk, held, write_json, write_text
 from georeason.train.adapters import merge_adapter
@@ -51,7 +53,7 @@ def export_model(run: Run, out: Path, dtype: str = "float32", force: bool = True
         policy.backbone.save(folder := Path(scratch))
         write_json(folder / RECORD, record | {"inputs": inputs | {"checkpoint": ".", "exported_from": run.key}})
         write_text(folder / "README.md", model_card(run, policy))
-        for extra in (path for name in (HEAD, CALIBRATION) if (path := run.folder / name).exists()):
+        for extra in (path for name in (HEAD, LOOK, CALIBRATION, RULES_FILE) if (path := run.folder / name).exists()):
             shutil.copy(extra, folder)
         if sides := image_sides(run):
             write_json(folder / IMAGE_SIDES, sides)

@@ -48,10 +48,10 @@ class LocalVerifier:
     @torch.no_grad()
     def _verdicts(self, crops: Sequence[Image.Image], queries: Sequence[str], ending: str) -> list[Verdict]:
         backbone, ends = self.backbone, []
-        for view, query in zip(see(backbone, crops), queries, strict=True):
-            question = backbone.after_image(self.before, self.question.replace("{query}", query), ending)
-            ends.append(Tree(self.prefix, view).root.extend(question).leaf)
-        with self.weights():
+        with self.weights():  # the tower may have an adapter too
+            for view, query in zip(see(backbone, crops), queries, strict=True):
+                question = backbone.after_image(self.before, self.question.replace("{query}", query), ending)
+                ends.append(Tree(self.prefix, view).root.extend(question).leaf)
             odds = distribution(backbone, hidden_states(backbone, ends), 1.0).double().exp()
         return list(map(Verdict, odds[:, self.yes].sum(1).tolist(), odds[:, self.no].sum(1).tolist()))
 

@@ -20,7 +20,7 @@ ABLATION_TABLES = {
     "table3": ("sft", "grpo_only", "ear"),
     "table4": ("no_relation_reward", "no_tag_reward", "ear", "count_missed"),
 }
-MODELS = ("checkpoint", "verifier", "assistant", "segmenter")  # each is a folder or a name
+MODELS = ("checkpoint", "verifier", "assistant", "segmenter", "look_encoder")  # each is a folder or a name
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 

@@ -15,7 +15,7 @@ from georeason.pipeline.evaluation import store_test_answers
 from georeason.pipeline.geosolver.problems import Problems, spread
 from georeason.pipeline.models import describe_model, open_policy
 from georeason.pipeline.sources import is_nwpu
-from georeason.pipeline.training import fine_tune, open_learner, save_adapter
+from georeason.pipeline.training import fine_tune, open_learner, refuse_all_weights, save_adapter
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.stages import Stage
 from georeason.settings.combined import Settings
@@ -30,6 +30,7 @@ class Experiment:
     """The settings, data and base model that GeoSolver's stages share."""
 
     def __init__(self, settings: Settings, data: Problems) -> None:
+        refuse_all_weights(settings, "GeoSolver")
         rank = settings.solver_lora_rank or settings.lora_rank
         lora = {"lora_rank": rank, "lora_alpha": settings.lora_alpha * rank / settings.lora_rank}
         self.settings, self.data = settings.model_copy(update=lora), data

@@ -11,7 +11,7 @@ from georeason.pipeline.ear import taught_model
 from georeason.pipeline.evaluation import store_test_answers
 from georeason.pipeline.models import continuing, describe_model, open_policy
 from georeason.pipeline.sources import is_nwpu
-from georeason.pipeline.training import Learner, fine_tune, open_learner, reinforce, save_adapter
+from georeason.pipeline.training import Learner, fine_tune, open_learner, refuse_all_weights, reinforce, save_adapter
 from georeason.remotezero.imitation import best_of_groups, without_labels
 from georeason.remotezero.method import among
 from georeason.remotezero.reward import CropReward
@@ -34,6 +34,7 @@ BEST_ANSWERS = "best_answers.jsonl"
 
 def starting_model(settings: Settings, data: Data) -> dict[str, Any]:
     """A backbone that cannot point as it comes starts from EAR's SFT run, which did use labels."""
+    refuse_all_weights(settings, "RemoteZero")
     if settings.location_tokens:
         if not is_nwpu(settings):
             raise InputError(
