@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 import json
 import linecache
 import os
@@ -17,6 +18,7 @@ import pytest
 import torch
 
 import georeason
+from georeason.engine.logprobs import token_logprobs
 from georeason.rewards import EarWeights, ear, ear_reward_functions
 from georeason.runs.reach import reach
 
@@ -245,3 +247,9 @@ def test_a_public_name_counts_the_same_before_and_after_its_first_use(monkeypatc
     assert explore().leaves == 2
     assert reach([], [explore]) == before
     assert "train.grpo.Groups" in before.code
+
+
+def test_what_a_package_caches_on_its_function_is_no_change(monkeypatch):
+    before = reach([token_logprobs]).code
+    monkeypatch.setattr(inspect.unwrap(torch.utils.checkpoint.checkpoint), "_cached", [1], raising=False)
+    assert reach([token_logprobs]).code == before

@@ -142,7 +142,9 @@ class _Walk:
             closure = _closure(value)
             if hasattr(value, "__wrapped__") and self._origin_of(value) == "library":  # the rest is its cache
                 closure = {name: inner for name, inner in closure.items() if _is_code(inner)}
-            return self._definition(value), self._named(closure), self._named(vars(value))
+            foreign = self._origin_of(value) in ("python", "package")  # torch notes a first call on the function
+            attributes = {name: held for name, held in vars(value).items() if not (foreign and name.startswith("_"))}
+            return self._definition(value), self._named(closure), self._named(attributes)
         if not self.for_user and self._origin_of(value) in ("package", "user"):
             return kind.__name__  # its state may be a cache; the line that made it counts in its place
         if kind.__module__ in ("typing", "types", "typing_extensions", "collections.abc") and hasattr(value, "__or__"):
