@@ -13,6 +13,7 @@ from georeason.support.progress import Progress
 
 COMPLETE = "complete"  # Trainer writes checkpoints in place; this file marks a whole one
 SAVE_EVERY_SECONDS = 120
+QUICK_SAVE_SECONDS = 6  # a slower one, as of all weights, lengthens that interval in proportion
 
 
 def last_checkpoint(folder: Path) -> Path | None:
@@ -33,7 +34,7 @@ class Checkpoints(TrainerCallback):
     """Validates at even intervals, saves then and about every two minutes, and keeps the best and the last."""
 
     def __init__(self, validations: int) -> None:
-        self.validations, self.saved, self.stepped, self.longer = validations, time.monotonic(), 0.0, 0.0
+        self.validations, self.saved, self.stepped, self.longer = validations, time.monotonic(), 0.0, 1.0
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         before, now = (
@@ -41,14 +42,14 @@ class Checkpoints(TrainerCallback):
         )
         control.should_evaluate = now > before
         self.stepped = time.monotonic()
-        overdue = any(distributed.gathered([self.stepped - self.saved > SAVE_EVERY_SECONDS + self.longer]))
+        overdue = any(distributed.gathered([self.stepped - self.saved > SAVE_EVERY_SECONDS * self.longer]))
         control.should_save = control.should_evaluate or overdue or state.global_step == state.max_steps
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         distributed.on_main_process(partial(self._keep, Path(args.output_dir), state))
         self.saved = time.monotonic()
         if self.stepped and not any("eval_mean" in entry for entry in state.log_history[-1:]):
-            self.longer = 20 * (self.saved - self.stepped)  # a checkpoint of all weights takes a while to write
+            self.longer = max(1.0, (self.saved - self.stepped) / QUICK_SAVE_SECONDS)
 
     @staticmethod
     def _keep(folder: Path, state: TrainerState) -> None:
