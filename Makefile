@@ -80,7 +80,7 @@ bench: $(INSTALLED)
 check-gpu: $(if $(WHEELS),,$(INSTALLED))
 ifdef WHEELS
 	@site=$$(mktemp -d) && trap 'rm -rf "$$site"' EXIT && \
-		$(PYTHON) -m pip install --quiet --no-index --no-deps --target "$$site" "$$WHEELS"/*.whl && \
+		$(PYTHON) -m pip install --quiet --no-index --no-deps --no-compile --target "$$site" "$$WHEELS"/*.whl && \
 		PYTHONPATH="$(CURDIR)/lib:$$site" $(PYTHON) $(CHECK_GPU)
 else
 	@$(PY) $(CHECK_GPU)

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 from stored_files import Stored
 from support import write_raster
 
@@ -14,6 +15,8 @@ from georeason.data.answers import remap_entities
 from georeason.data.examples import Prediction, read_examples, read_predictions, write_records
 from georeason.engine.policy import Policy
 from georeason.evaluation.metrics import grounding_tally, measure
+from georeason.geosolver.look.verifier import LOOK
+from georeason.geosolver.prm import HEAD
 from georeason.geosolver.tasks.metrics import metric_name, task_rates
 from georeason.geosolver.tasks.problems import TASKS, read_problems
 from georeason.geosolver.tasks.traces import FORMATS
@@ -28,6 +31,7 @@ from georeason.pipeline.remotezero.rounds import run_rounds
 from georeason.runs.claims import refuse_if_in_use
 from georeason.runs.folders import Run
 from georeason.settings import load_settings
+from georeason.settings.geosolver import RULES_FILE
 from georeason.support.errors import InputError
 
 pytestmark = pytest.mark.slow
@@ -172,6 +176,24 @@ def test_an_export_is_refused_once_the_base_weights_have_changed(stored, tmp_pat
     assert main(["export", str(stored.run("ear")), "--out", str(tmp_path / "export")]) == 1
     assert "base model" in capsys.readouterr().err
     assert not (tmp_path / "export").exists()
+
+
+def test_an_export_is_refused_if_training_diverged(stored, tmp_path, capsys):
+    path = Run(stored.run("ear")).adapter / "adapter_model.safetensors"
+    save_file({name: weight * np.nan for name, weight in load_file(path).items()}, path)
+    assert main(["export", str(stored.run("ear")), "--out", str(tmp_path / "export")]) == 1
+    assert "NaN or infinite" in capsys.readouterr().err
+    assert not (tmp_path / "export").exists()
+
+
+def test_a_forced_export_keeps_no_verifier_or_rule_of_an_earlier_one(stored, tmp_path):
+    words = ["export", str(stored.run("ear")), "--out", str(out := tmp_path / "export"), "--force"]
+    assert main(words) == 0
+    clean = set(out.iterdir())
+    for name in (LOOK, RULES_FILE, HEAD):
+        (out / name).write_text("{}")
+    assert main(words) == 0
+    assert set(out.iterdir()) == clean
 
 
 def test_a_run_and_its_data_are_not_moved_while_they_are_asked(stored, monkeypatch):

@@ -83,13 +83,14 @@ def _plan(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
 
 
 def bench(args: argparse.Namespace) -> None:
-    from georeason.bench.counts import counts
     from georeason.bench.gpu import check_gpu
     from georeason.bench.harness import benchmark
     from georeason.bench.scaling import scaling
 
     folder = args.out / "bench"
     if args.counts:
+        from georeason.bench.counts import counts  # it reads the compiler's private modules, which change
+
         table = counts(folder)
     elif args.gpu or args.scaling:
         table = check_gpu(folder, args.parts.split(), args.rehearse) if args.gpu else scaling(folder, args.steps)

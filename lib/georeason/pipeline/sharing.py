@@ -27,8 +27,9 @@ from georeason.support.errors import InputError
 from georeason.support.files import explaining_a_full_disk, held, write_json, write_text
 from georeason.train.adapters import merge_adapter
 
+COPIED = (HEAD, LOOK, CALIBRATION, RULES_FILE)  # from a run that has them
 # Of an earlier export. Left in place, they would be loaded with this one, or instead of it.
-REPLACED = (FINISHED, HEAD, CALIBRATION, IMAGE_SIDES, "model*.safetensors*", "*processor_config.json")
+REPLACED = (FINISHED, *COPIED, IMAGE_SIDES, "model*.safetensors*", "*processor_config.json")
 ROUNDS = ("start", "round")  # how the folders of RemoteZero's runs begin
 
 
@@ -47,13 +48,16 @@ def export_model(run: Run, out: Path, dtype: str = "float32", force: bool = True
         quantizer.remove_quantization_config(model)
     merge_adapter(model.to("cpu", torch.float32))
     model.to(getattr(torch, dtype))
+    for name, weight in model.named_parameters():
+        if not weight.isfinite().all():
+            raise InputError(f"{run.folder} has NaN or infinite values in {name}. Train it with a lower learning rate.")
     inputs = {name: value for name, value in run.record["inputs"].items() if name in (*ASKING, "rendering", "data")}
     record = {"format": run.record["format"], "versions": run.record["versions"]}
     with held(out, "--out"), explaining_a_full_disk(out), TemporaryDirectory(dir=out.parent, prefix=".") as scratch:
         policy.backbone.save(folder := Path(scratch))
         write_json(folder / RECORD, record | {"inputs": inputs | {"checkpoint": ".", "exported_from": run.key}})
         write_text(folder / "README.md", model_card(run, policy))
-        for extra in (path for name in (HEAD, LOOK, CALIBRATION, RULES_FILE) if (path := run.folder / name).exists()):
+        for extra in (path for name in COPIED if (path := run.folder / name).exists()):
             shutil.copy(extra, folder)
         if sides := image_sides(run):
             write_json(folder / IMAGE_SIDES, sides)
