@@ -92,8 +92,14 @@ def random_model(
     rows = len(tokenizer) - (family == "internvl")  # its last token is `<video>`
     text = _TEXT | {"vocab_size": rows} | ends | (text or {})
     text["head_dim"] = text["hidden_size"] // text["num_attention_heads"]
-    builders = {"idefics3": _smolvlm, "internvl": _internvl, "llava": _llava, "llava_onevision": _llava}
-    config, processor = (builders | {"gemma3": _gemma}).get(family, _mrope)(family, tokenizer, text, vision or {})
+    builders = {
+        "idefics3": _smolvlm,
+        "internvl": _internvl,
+        "llava": _llava,
+        "llava_onevision": _llava,
+        "gemma3": _gemma,
+    }
+    config, processor = builders.get(family, _mrope)(family, tokenizer, text, vision or {})
     torch.manual_seed(0)
     model = hf.AutoModelForImageTextToText.from_config(config)
     if family == "gemma3":  # its projector starts as zeros, and so blind

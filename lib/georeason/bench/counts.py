@@ -46,9 +46,9 @@ def counts(folder: Path) -> pd.DataFrame:
     return frame
 
 
-def count_step(load: Workload, **text: Any) -> dict[str, Any]:
+def count_step(load: Workload) -> dict[str, Any]:
     """The peak is of a step's language passes, with the weights, the decoding pool, the gradients and Adam's state."""
-    with _meta_gpu(load, **text) as (backbone, reference, counter):
+    with _meta_gpu(load) as (backbone, reference, counter):
         groups = [_group(backbone, [load.new_tokens] * GENERATIONS) for _ in range(load.prompts)]
         trained = [weight for weight in backbone.model.parameters() if weight.requires_grad]
         kept = [[torch.empty_like(weight) for weight in 2 * trained], _pool(backbone, groups)]

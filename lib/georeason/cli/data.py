@@ -17,7 +17,7 @@ def data(args: argparse.Namespace) -> None:
 def export(args: argparse.Namespace) -> None:
     from georeason.data.answers import INSTRUCTION
     from georeason.data.chat import INDEX, write_chats
-    from georeason.data.examples import read_examples, rendered, rendering_of
+    from georeason.data.examples import images_of, read_examples, rendered, rendering_of
     from georeason.data.overwrites import refuse_overwrite
     from georeason.runs.folders import model_run
 
@@ -29,9 +29,7 @@ def export(args: argparse.Namespace) -> None:
     else:
         examples = read_examples(args.source)
         names = {INDEX, *(f"{example.split}.jsonl" for example in examples)}
-        refuse_overwrite(
-            [args.out / name for name in names], [args.source, *(image for e in examples for image in e.all_images)]
-        )
+        refuse_overwrite([args.out / name for name in names], [args.source, *images_of(examples)])
         if any(args.out.glob("*")) and not args.force:
             raise InputError(f"{args.out} is not empty. Choose another --out, or add --force to write into it.")
         shown = rendered(examples, rendering_of(examples), args.out / "images")

@@ -20,16 +20,14 @@ MODEL_HELP = "a run, an export, a checkpoint's folder or a Hub name"
 
 
 def evaluate(args: argparse.Namespace) -> None:
-    from georeason.data.examples import in_split, read_examples, write_records
+    from georeason.data.examples import images_of, in_split, read_examples, write_records
     from georeason.data.overwrites import image_files, refuse_overwrite
     from georeason.support.files import explaining_a_full_disk, held
 
     model, examples = named_model(args), read_examples(args.examples)
     in_split(args.examples, examples, args.split)
     if args.out:
-        refuse_overwrite(
-            [args.out], [args.examples, *model.folders, *image_files(i for e in examples for i in e.all_images)]
-        )
+        refuse_overwrite([args.out], [args.examples, *model.folders, *image_files(images_of(examples))])
         if args.out.is_dir() or args.out.suffix.lower() not in (".jsonl", ".json"):
             raise InputError(f"--out {args.out} must be a .jsonl file, for the predictions.")
         if args.out.resolve().exists() and not args.force:

@@ -71,7 +71,8 @@ class TreeRecurrence:
         cuts = {0, len(ends), *(place + 1 for place in self.kept)}
         cuts |= {place for place in range(1, len(ends)) if ends[place] != ends[place - 1]}
         segments, path = [], list[int]()  # the path has the last place of each segment above this one
-        for first, end in pairwise(sorted(cuts)):
+        self.spans = list(pairwise(sorted(cuts)))
+        for first, end in self.spans:
             path = [last for last in path if ends[last] > first]
             continued = keep or ends[end - 1] > end
             segments.append(((len(path), end - first if continued else 0), first, end, path[-1] if path else None))
@@ -81,8 +82,7 @@ class TreeRecurrence:
 
     def __call__(self, layer: Any, hidden: Tensor) -> Tensor:
         states, outputs = dict[int | None, State]({None: State.empty(layer, hidden)}), {}
-        spans = sorted((first, end) for batch in self.batches for _, first, end, _ in batch)
-        parts = dict(zip(spans, hidden[0].split([end - first for first, end in spans]), strict=True))
+        parts = dict(zip(self.spans, hidden[0].split([end - first for first, end in self.spans]), strict=True))
         for batch in self.batches:
             state = State.joined([states[parent] for *_, parent in batch])
             rows = pad_sequence([parts[first, end] for _, first, end, _ in batch], batch_first=True)
@@ -90,7 +90,7 @@ class TreeRecurrence:
                 outputs[first, end], states[end - 1] = output[: end - first], state[row : row + 1]
         if self.kept:
             self.states[layer.layer_idx] = State.joined([states[place] for place in self.kept])
-        return torch.cat([outputs[span] for span in spans])[None]
+        return torch.cat([outputs[span] for span in self.spans])[None]
 
 
 def tree_recurrence(pack: Pack, backbone: Backbone, keep: bool = False) -> TreeRecurrence | None:

@@ -95,7 +95,7 @@ def _jpeg(image: Image.Image) -> str:
 
 def _stage(run: Run) -> str:
     stage, _, variant = run.folder.name.partition("-")
-    log = run.log if (run.folder / "log.json").exists() else []
+    log = run.log
     steps = max((entry.get("step", 0) for entry in log), default=0)
     notes = ", ".join(filter(None, [variant, f"{steps:,} update{'s' if steps > 1 else ''}" if steps else ""]))
     return f"{label(stage)} ({notes})" if notes else label(stage)

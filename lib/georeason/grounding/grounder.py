@@ -153,7 +153,7 @@ class Grounder:
             shown, inputs, turns = dict[tuple[Path, int], Path](), [], list(map(_turn, questions))
             for question, turn in zip(questions, turns, strict=True):
                 files = []
-                for image in (*question.earlier_images, question.image):
+                for image in question.all_images:
                     alone = question.model_copy(update={"image": image})
                     if (key := (image, _turn(alone))) not in shown:
                         shown[key] = self._as_shown(alone, key[1], Path(folder, f"{len(shown)}.bmp"))

@@ -111,7 +111,7 @@ class Job:
         return bool(self.out and self.out.suffix.lower() == ".geojson")
 
     def _check(self) -> None:
-        images = list(dict.fromkeys(image for q in self.questions for image in (*q.earlier_images, q.image)))
+        images = list(dict.fromkeys(image for q in self.questions for image in q.all_images))
         self._refuse_overwrites(images)
         if self.out and (self.out.suffix.lower() not in (".jsonl", ".json", ".geojson") or self.out.is_dir()):
             raise InputError(f"--out {self.out} must be a .jsonl or .geojson file. For a picture, use --picture.")

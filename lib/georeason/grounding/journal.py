@@ -36,7 +36,7 @@ class Journal:
         self._asked = dict[str, _Entry]()
         for question in questions:
             key = digest(question.model_dump() | {"image": question.image.resolve()})
-            shown = "".join(map(content, (*question.earlier_images, question.image)))
+            shown = "".join(map(content, question.all_images))
             self._asked[question.id] = _Entry(key=key, setting=self.setting, image=shown)
         self.entries, self.written = dict[str, _Entry](), set[str]()
         for line in self.path.read_bytes().splitlines() if self.path.exists() else ():

@@ -17,8 +17,12 @@ from georeason.support.files import numbered_lines
 
 SHEETS, LINES, WORKBOOKS = (".csv", ".tsv", ".txt"), (".jsonl", ".json"), (".xlsx", ".xls", ".ods", ".numbers")
 COLUMNS = {"image": IMAGE_COLUMN, "query": ("query", "question", "expression", "text", "prompt")}
-OPTIONAL = {"id": ("id", "queryid", "questionid"), "split": ("split", "subset"), "task": ("task",)}
-OPTIONAL |= {"earlier": ("earlierimage", "earlierimages", "imagebefore", "beforeimage")}
+OPTIONAL = {
+    "id": ("id", "queryid", "questionid"),
+    "split": ("split", "subset"),
+    "task": ("task",),
+    "earlier": ("earlierimage", "earlierimages", "imagebefore", "beforeimage"),
+}
 
 
 def questions(source: Path, queries: Sequence[str] = (), pictures: Path | None = None) -> list[Question]:
@@ -104,7 +108,7 @@ def _listed(file: Path) -> Iterator[Question]:
         name = asked.id or str(number)
         if numbers.setdefault(name, number) != number:
             raise InputError(f"{file}: queries {numbers[name]} and {number} both have the id {name!r}. Rename one.")
-        *earlier, image = (_located(str(path), file, images) for path in (*asked.earlier_images, asked.image))
+        *earlier, image = (_located(str(path), file, images) for path in asked.all_images)
         yield asked.model_copy(update={"id": name, "image": image, "earlier_images": tuple(earlier)})
 
 

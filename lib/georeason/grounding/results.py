@@ -36,6 +36,10 @@ class Question(BaseModel):
     labelled: bool = False  # a line of an examples file, which is shown and parsed as an evaluation would
 
     @property
+    def all_images(self) -> tuple[Path, ...]:
+        return *self.earlier_images, self.image
+
+    @property
     def points(self) -> bool:
         """Whether its answer is a subject's box."""
         return self.task in POINTING

@@ -32,9 +32,10 @@ def window_examples(
 
 def _cut(example: Example, side: int, verifier: ContrastiveVerifier | None) -> Iterator[Example]:
     """A window of one colour is passed over: it is nodata."""
-    folder = Path(cache_folder(), "windows", digest(image_digest(example.image), example.rendering, side)[:16])
+    turn = north_turn(example.image)  # a world file beside the image can change it
+    folder = Path(cache_folder(), "windows", digest(image_digest(example.image), example.rendering, side, turn)[:16])
     with open_scene(example.image, rendering=example.rendering) as scene:
-        view = Turned(scene, north_turn(example.image))
+        view = Turned(scene, turn)
         for boxes in batches(grid(view.size, side, overlap=0), PER_PASS):
             crops = {f"{box[0]}-{box[1]}": cut for box in boxes if (cut := view.crop(box)).getcolors(1) is None}
             if verifier and crops:

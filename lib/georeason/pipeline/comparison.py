@@ -139,5 +139,5 @@ def _names(runs: Sequence[Run]) -> list[str]:
 
 def _validation(run: Run) -> float | None:
     """Of the checkpoint that was kept."""
-    log = run.log if (run.folder / "log.json").exists() else []
+    log = run.log
     return max((entry["eval_mean"] for entry in log if "eval_mean" in entry), default=None)

@@ -110,7 +110,8 @@ class Run:
 
     @property
     def log(self) -> list[dict[str, float]]:
-        return read_json(self.folder / "log.json")
+        """Empty if it has not trained."""
+        return read_json(path) if (path := self.folder / "log.json").exists() else []
 
     def predictions(self, name: str = "predictions") -> list[Prediction]:
         return read_predictions(self.folder / f"{name}.jsonl")
