@@ -49,8 +49,11 @@ def test_score_equals_plain_forward_passes(backbone, seed, block, monkeypatch):
     assert_close(score(backbone, branches, 0.7), expected, **TOLERANCE)
 
 
-@pytest.mark.parametrize("checkpointing", [False, True])
-def test_score_has_the_gradients_of_plain_forward_passes(backbone, checkpointing, monkeypatch):
+@pytest.mark.parametrize(("checkpointing", "large"), [(False, False), (True, False), (False, True)])
+def test_score_has_the_gradients_of_plain_forward_passes(backbone, checkpointing, large, monkeypatch):
+    if large:  # the adapter is not merged, and each MLP works in parts
+        for name, value in {"MAX_BYTES": 0, "PART_BYTES": 0, "LEAST_ROWS": 23}.items():
+            monkeypatch.setattr(merging, name, value)
     monkeypatch.setattr(attention, "BLOCK", 16)
     monkeypatch.setattr(logprobs, "CHUNK", 2000)
     adapter = new_adapter(backbone, rank=4, alpha=8)

@@ -27,6 +27,13 @@ def test_features_are_computed_once_per_content(backbone, tmp_path):
         assert (a.size, a.resized) == (b.size, b.resized)
 
 
+def test_the_fast_paths_give_the_features_of_the_models_own_tower(backbone):
+    images, modules = [noise((200, 200)), noise((90, 160), 1)], list(backbone.model.modules())
+    for fast, plain in zip(VisionCache(backbone).encode(images), backbone.see(images), strict=True):
+        torch.testing.assert_close(fast.features, plain.features, atol=1e-4, rtol=1e-4)
+    assert list(backbone.model.modules()) == modules
+
+
 @pytest.mark.parametrize("change", ["content", "preprocessing", "weights", "damage"])
 def test_nothing_stale_is_served(backbone, tmp_path, change):
     noise((200, 200)).save(path := tmp_path / "a.png")

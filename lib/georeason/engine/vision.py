@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import islice
@@ -18,18 +18,19 @@ from torch import Tensor
 from georeason.backbones import Backbone, View
 from georeason.data.images import image_size, open_image
 from georeason.kernels.flash import flash_tower
+from georeason.kernels.patches import patch_products
 from georeason.support.errors import InputError
 from georeason.support.files import digest, file_digest, replacing
 
 FORMAT = 3  # of an entry, and of how an image file is read
 GIB = 2**30
-TOKENS_PER_PASS, GPU_TOKENS_PER_PASS = 1024, 8192
+TOKENS_PER_PASS, GPU_TOKENS_PER_PASS = 512, 8192
 PIXELS_PER_PASS = 2**25  # of the originals, which are all decoded before they are scaled down
 
 
 def see(backbone: Backbone, images: Sequence[Image.Image]) -> list[View]:
-    """`Backbone.see`, with a GPU's fast attention."""
-    with flash_tower(backbone):
+    """`Backbone.see`, with the tower's fast paths."""
+    with flash_tower(backbone), patch_products(backbone):
         return backbone.see(images)
 
 
@@ -37,7 +38,7 @@ def features_of(backbone: Backbone, views: Iterable[View]) -> list[Tensor]:
     """Those that a view holds, or else what the tower gives with its present weights, and with any gradients."""
 
     def computed(view: View) -> Tensor:
-        with flash_tower(backbone):
+        with flash_tower(backbone), patch_products(backbone):
             return torch.cat([backbone.features(inputs)[0] for inputs in view.pixels], dim=1)
 
     return [computed(view) if view.pixels else view.features for view in views]
@@ -78,14 +79,14 @@ class VisionCache:
 
     def views(self, paths: Sequence[Path]) -> list[View]:
         if self.backbone.tower_varies:
-            unseen = {path: self._encode([path])[0] for path in dict.fromkeys(paths)}
+            unseen = {path: self._read([path], self._unseen)[0] for path in dict.fromkeys(paths)}
             return [unseen[path] for path in paths]
         keys = {path: digest(self._origin, file_digest(path)) for path in dict.fromkeys(paths)}
         found = {key: view for key in keys.values() if (view := self._memory.get(key) or self._load(key))}
         missing = iter({key: path for path, key in keys.items() if key not in found}.items())
         tokens = GPU_TOKENS_PER_PASS if self.backbone.head.weight.is_cuda else TOKENS_PER_PASS
         while batch := dict(islice(missing, max(1, tokens // self.backbone.image_tokens))):
-            for key, view in zip(batch, self._encode(list(batch.values())), strict=True):
+            for key, view in zip(batch, self._read(list(batch.values()), self.encode), strict=True):
                 found[key] = view
                 self._store(key, view)
         for key, view in found.items():
@@ -101,15 +102,17 @@ class VisionCache:
         views = iter(self.views([path for paths in prompts for path in paths]))
         return [reduce(join, islice(views, len(paths))) for paths in prompts]
 
-    def _encode(self, paths: list[Path]) -> list[View]:
+    def _unseen(self, images: Sequence[Image.Image]) -> list[View]:
+        return list(map(self.backbone.unseen, images))
+
+    def _read(self, paths: list[Path], look: Callable[[Sequence[Image.Image]], list[View]]) -> list[View]:
         if (half := len(paths) // 2) and sum(math.prod(image_size(path)) for path in paths) > PIXELS_PER_PASS:
-            return self._encode(paths[:half]) + self._encode(paths[half:])
+            return self._read(paths[:half], look) + self._read(paths[half:], look)
         try:
-            images = [open_image(path) for path in paths]
-            return list(map(self.backbone.unseen, images)) if self.backbone.tower_varies else self.encode(images)
+            return look([open_image(path) for path in paths])
         except ValueError as error:  # the processor refused one, for its aspect ratio for example
             if len(paths) > 1:
-                return [view for path in paths for view in self._encode([path])]
+                return [view for path in paths for view in self._read([path], look)]
             raise InputError(f"{paths[0]}: {error}. Crop the image, or remove its examples.") from None
 
     def _remember(self, key: str, view: View) -> None:

@@ -20,7 +20,7 @@ from torch.utils.checkpoint import checkpoint
 
 from georeason.backbones import Backbone
 from georeason.kernels.flash import FlashTreeAttention
-from georeason.kernels.merging import is_dropping, is_plain
+from georeason.kernels.merging import Lora, is_dropping, is_plain
 from georeason.kernels.proofs import proved, random_like
 from georeason.support.devices import free_bytes
 
@@ -92,22 +92,7 @@ def _layers_that_fit(backbone: Backbone, tokens: int, compiled: bool) -> int:
     return int(0.8 * free_bytes(backbone.device) / each) - 3  # a layer's backward pass, and the logits
 
 
-class _Lora(nn.Module):
-    """peft would cast each input to fp32, the type of the weights that are trained. This casts those instead."""
-
-    def __init__(self, layer: lora.LoraLayer) -> None:
-        super().__init__()
-        [name] = layer.active_adapters
-        self.base, self.scale = layer.base_layer, layer.scaling[name]
-        self.down, self.up, self.dropouts, self.name = layer.lora_A[name], layer.lora_B[name], layer.lora_dropout, name
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        kept = inputs if torch.compiler.is_compiling() else self.dropouts[self.name](inputs)
-        down, up = self.down.weight.to(inputs.dtype), (self.scale * self.up.weight).to(inputs.dtype)
-        return self.base(inputs) + F.linear(F.linear(kept, down), up)
-
-
-class _DecodingLora(_Lora):
+class _DecodingLora(Lora):
     """A CUDA graph reads fixed addresses, so this holds copies of the adapter's weights."""
 
     def __init__(self, layer: lora.LoraLayer) -> None:
@@ -135,7 +120,7 @@ class _Layer(nn.Module):
 
     def __init__(self, original: nn.Module, number: int, sample: nn.Module, decoding: bool) -> None:
         super().__init__()
-        layer = self.layer = _copied(original, _DecodingLora if decoding else _Lora)
+        layer = self.layer = _copied(original, _DecodingLora if decoding else Lora)
         layer.gradient_checkpointing, layer.self_attn.layer_idx = False, 0  # all look alike to the compiler
         self.number, self.decoding, self.compiled, self.checkpointed = number, decoding, False, False
         self.prove = partial(_trial, sample, decoding)
@@ -172,7 +157,7 @@ class _Layer(nn.Module):
             _attend.reset(before)
 
 
-def _copied(module: nn.Module, kind: type[_Lora]) -> Any:
+def _copied(module: nn.Module, kind: type[Lora]) -> Any:
     if isinstance(module, lora.LoraLayer):
         return kind(module)
     copied = copy.copy(module)

@@ -1,9 +1,10 @@
-"""The engine's passes use a merged copy of each LoRA layer: one product in place of three, and no sums.
+"""The language model's layers on a CPU. A merged copy of each LoRA layer takes one product in place of three.
 
-Only in fp32 on a CPU, since bf16 would round small updates away, and only while the copies stay small.
+Only in fp32, since bf16 would round small updates away, and only while the copies stay small.
 The base weights are never written to.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,8 +15,10 @@ from peft.tuners import lora
 from torch import Tensor, nn
 
 from georeason.backbones import Backbone
+from georeason.kernels.swapping import Swap, swapped
 
 MAX_BYTES = 2**30
+PART_BYTES, LEAST_ROWS = 2**22, 512  # of an MLP's activations; with fewer rows, its products would slow down
 PACKED_FROM = 2**16  # weights; for fewer, oneDNN's call costs more than it saves
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
@@ -23,25 +26,28 @@ _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_ca
 @contextmanager
 def merged(backbone: Backbone, inference: bool = False) -> Iterator[None]:
     """Unless for `inference`, it is the same with and without gradients: a policy and its equal agree to the bit."""
-    if backbone.head.weight.dtype != torch.float32 or backbone.head.weight.is_cuda:
+    weight, decoder = backbone.head.weight, backbone.model.get_decoder()
+    # Checkpointing runs the layers again, after this block has ended.
+    if weight.dtype != torch.float32 or weight.is_cuda or backbone.model.is_activation_checkpointing:
         yield
         return
-    layers = [
+    adapted = [
         (parent, name, layer)
-        for parent in backbone.model.get_decoder().modules()
+        for parent in decoder.modules()
         for name, layer in parent._modules.items()
-        if isinstance(layer, lora.Linear) and is_plain(layer) and not is_dropping(layer)
+        if isinstance(layer, lora.LoraLayer)
     ]
-    large = sum(layer.weight.nbytes for *_, layer in layers) > MAX_BYTES
-    if large or backbone.model.is_activation_checkpointing:  # that runs the layers again, after this block has ended
-        layers = []
-    try:
-        for parent, name, layer in layers:
-            setattr(parent, name, _Merged(layer, inference))
+    dropping = any(is_dropping(layer) for *_, layer in adapted)  # its masks are for whole passes
+    apart = dropping or sum(layer.weight.nbytes for *_, layer in adapted) > MAX_BYTES
+    swaps: list[Swap] = [
+        (parent, name, Lora(layer) if apart else _Merged(layer, inference))
+        for parent, name, layer in adapted
+        if isinstance(layer, lora.Linear) and is_plain(layer)
+    ]
+    rows = max(LEAST_ROWS, PART_BYTES // (4 * backbone.model.config.text_config.intermediate_size))
+    swaps += [] if dropping else [(layer, "mlp", _InParts(layer.mlp, rows)) for layer in decoder.layers]
+    with swapped(swaps):
         yield
-    finally:
-        for parent, name, layer in layers:
-            setattr(parent, name, layer)
 
 
 def is_dropping(layer: lora.LoraLayer) -> bool:
@@ -52,6 +58,33 @@ def is_plain(layer: lora.LoraLayer) -> bool:
     """Whether it adds one ordinary adapter's product to the base layer's."""
     special = layer.disable_adapters or layer.merged or layer.lora_variant or any(layer.lora_bias.values())
     return not special and len(layer.active_adapters) == 1 and layer.active_adapters[0] in layer.lora_A
+
+
+class Lora(nn.Module):
+    """peft casts each input to the adapter's fp32, and scales each output. This does both to the small weights."""
+
+    def __init__(self, layer: lora.LoraLayer) -> None:
+        super().__init__()
+        [name] = layer.active_adapters
+        self.base, self.scale = layer.base_layer, layer.scaling[name]
+        self.down, self.up, self.dropouts, self.name = layer.lora_A[name], layer.lora_B[name], layer.lora_dropout, name
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        kept = inputs if torch.compiler.is_compiling() else self.dropouts[self.name](inputs)
+        down, up = self.down.weight.to(inputs.dtype), (self.scale * self.up.weight).to(inputs.dtype)
+        return self.base(inputs) + F.linear(F.linear(kept, down), up)
+
+
+class _InParts(nn.Module):
+    """An MLP, on so few tokens at a time that its wide activations stay in the processor's cache."""
+
+    def __init__(self, mlp: nn.Module, rows: int) -> None:
+        super().__init__()
+        self.mlp, self.rows = mlp, rows
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        parts = math.ceil(hidden.shape[-2] / self.rows)
+        return self.mlp(hidden) if parts == 1 else torch.cat([self.mlp(part) for part in hidden.chunk(parts, -2)], -2)
 
 
 class _Merged(nn.Module):
