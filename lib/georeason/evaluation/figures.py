@@ -94,7 +94,7 @@ def draw_boxes(
     """True boxes are dashed, and predicted ones solid. `captions` go below the pictures, by id."""
     predicted = {prediction.id: prediction.entities for prediction in predictions}
     key = "Subject in pink, objects in green" + ("; truth dashed, prediction solid" if predictions else "")
-    figure, panels = panel_grid(len(examples), f"{title}\n{key}", height=4.3 if captions else 3.5)
+    figure, panels = panel_grid(len(examples), f"{title}\n{key}", height=4.7 if captions else 3.5)
     for axes, example in zip(panels, examples, strict=True):
         show_image(axes, example.image)
         query = "(No target) " * example.has_no_target + example.query

@@ -11,8 +11,9 @@ from georeason.kernels.swapping import swapped
 
 
 def patch_products(backbone: Backbone) -> AbstractContextManager[None]:
+    """For patches of several frames, as all published towers have."""
     embeddings = [backbone.model.model.visual.patch_embed] if isinstance(backbone, Qwen2VL) else []
-    return swapped([(each, "proj", _Product(each.proj)) for each in embeddings])
+    return swapped([(each, "proj", _Product(each.proj)) for each in embeddings if each.temporal_patch_size > 1])
 
 
 class _Product(nn.Module):
