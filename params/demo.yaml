@@ -38,9 +38,9 @@ prm_epochs: 1
 prm_tail: 8
 prm_learning_rate: 0.01
 look_side: 64
-solver_steps: 100
+solver_steps: 250
 solver_prompts: 32
-solver_learning_rate: 0.0012
+solver_learning_rate: 0.0016
 search_aggregate: last
 search_likelihood: 1
 search_settled: 0.4
