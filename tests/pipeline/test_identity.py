@@ -133,7 +133,7 @@ CHANGES = {
     **dict.fromkeys(("look_layers", "look_side", "look_problems"), (99, LOOKED)),
     **dict.fromkeys(("look_samples", "look_jitters", "look_steps"), (3, LOOKED)),
     "look_encoder": ("FIRST", LOOKED),
-    "look_settled": (0.5, {"search_look"}),
+    "look_least_gain": (0.5, {"search_look"}),
     **dict.fromkeys(("search_budget", "search_temperature"), (3, SEARCHES)),
     "search_tasks": ("counting", SEARCHES),
     "search_width": (3, SEARCHES - {"search_rules"}),

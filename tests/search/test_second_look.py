@@ -19,6 +19,7 @@ from georeason.geosolver.method import TaskReward
 from georeason.geosolver.search.beam import beam
 from georeason.geosolver.search.evidence import Judged, by_evidence
 from georeason.geosolver.search.sampling import best_of_n
+from georeason.geosolver.search.splicing import adaptive_look
 from georeason.geosolver.search.state import SearchState
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.problems import Reply
@@ -191,11 +192,43 @@ def scripted(solver, rarity):
     return regrow
 
 
-def test_a_second_look_steers_a_beam_and_an_adaptive_one_tries_only_as_much_as_it_must(tmp_path, monkeypatch):
-    solver, problem, crops = Solver(tiny_backbone("qwen3_vl"), 200, "Think"), white_ship(tmp_path), {}
-    for rarity, settled in [(7, None), (7, 0.7), (2, 0.7)]:
-        monkeypatch.setattr("georeason.geosolver.search.state.regrow", scripted(solver, rarity))
-        [[best]] = beam(SearchState(solver, by_brightness(), [problem]), 16, settled=settled)
-        assert best.judged.reply.boxes[0] == pytest.approx((5, 5, 30, 30), abs=0.2)
-        crops[rarity, settled] = best.verified // 5
-    assert crops == {(7, None): 15, (7, 0.7): 8, (2, 0.7): 3}
+def test_a_second_look_steers_a_beam(tmp_path, monkeypatch):
+    solver, problem = Solver(tiny_backbone("qwen3_vl"), 200, "Think"), white_ship(tmp_path)
+    monkeypatch.setattr("georeason.geosolver.search.state.regrow", scripted(solver, 7))
+    [[best]] = beam(SearchState(solver, by_brightness(), [problem]), 16)
+    assert best.judged.reply.boxes[0] == pytest.approx((5, 5, 30, 30), abs=0.2)
+    assert best.verified // 5 == 15
+
+
+@pytest.mark.parametrize(("second_from", "budget", "sampled", "count"), [(1, 32, 8, 2), (5, 32, 12, 2), (5, 3, 3, 1)])
+def test_adaptive_search_samples_while_it_finds_more_and_splices_what_no_trace_has(
+    second_from, budget, sampled, count, tmp_path, monkeypatch
+):
+    """Each sample sees one of two ships, and counts 1."""
+    solver, problem, numbers = Solver(tiny_backbone("qwen3_vl"), 200, "Think"), white_ship(tmp_path), []
+    image = Image.open(problem.image)
+    image.paste("white", (70, 30, 100, 60))
+    image.save(path := tmp_path / "two.png")
+    problem = problem.model_copy(update={"image": path, "task": "counting"})
+
+    def regrow(backbone, stems, _, seeds, __):
+        def continued(stem, seed):
+            if stem.nodes:
+                text = f"o</think><answer>{backbone.decode(stem.tokens).count('ship:')}</answer>"
+            else:
+                numbers.append(seed[-1] if seed else 0)
+                box = "[70,30,100,60]" if numbers[-1] >= second_from else "[5,5,30,30]"
+                text = f"<think>Count\nship: {box}\nSo</think><answer>1</answer>"
+            text = solver.from_pixels(text, (130, 70), stem.leaf.tree.view.resized)
+            leaf = stem.leaf.extend(backbone.encode_reply(text)).leaf
+            values = [0.0] * len(Branch(stem.start, leaf).nodes)
+            written.append(len(values))
+            return Rollout(stem.start, leaf, values, values, True, len(stem.nodes))
+
+        return list(map(continued, stems, seeds))
+
+    written = []
+    monkeypatch.setattr("georeason.geosolver.search.state.regrow", regrow)
+    [[best]] = adaptive_look(SearchState(solver, by_brightness(), [problem]), budget)
+    assert (numbers, best.judged.reply.text) == (list(range(sampled)), str(count))
+    assert (best.generated, best.verified) == (sum(written), 5 * count)

@@ -116,7 +116,7 @@ class SearchConfig(BeamConfig):
 
 
 class LookSearchConfig(BeamConfig):
-    look_settled: Share = 0.7
+    look_least_gain: NonNegativeFloat = 0.25
 
 
 class RulesConfig(AnswersConfig):

@@ -45,7 +45,7 @@ class Searched:
     """The runs of `run_search`, `run_look_search` and `run_rules`. The second may also stand alone, as `main`."""
 
     def __init__(self, main: Run, test: Sequence[Problem], look: Run | None = None, rules: Run | None = None) -> None:
-        run, look = (None, main) if "look_settled" in main.inputs else (main, look)
+        run, look = (None, main) if "look_least_gain" in main.inputs else (main, look)
         self.run: Run | None = run
         self.look: Run | None = look
         self.test, self.validated = of_tasks(test, main.inputs.get("search_tasks", ())), Validated.of(rules)

@@ -37,6 +37,11 @@ def objects(boxes: Qualities) -> dict[Box, Box]:
     return best
 
 
+def real_objects(boxes: Qualities) -> Qualities:
+    """The best box of each object that counts."""
+    return {box: boxes[box] for box in objects(boxes).values() if boxes[box] > REAL}
+
+
 def by_evidence(task: str, traces: Sequence[Judged], seen: Qualities | None = None) -> list[Rank]:
     """How well each trace fits the objects that any of them, or the boxes `seen` before, have found.
 
@@ -46,7 +51,7 @@ def by_evidence(task: str, traces: Sequence[Judged], seen: Qualities | None = No
     """
     quality = (seen or {}) | {box: value for trace in traces for box, value in trace.boxes.items()}
     object_of = objects(quality)
-    count = sum(quality[box] > REAL for box in set(object_of.values()))
+    count = len(real_objects(quality))
     listed = [list(t.reply.boxes) if t.reply and task in BOX_TASKS else list(t.boxes) for t in traces]
     listed = [boxes[-1:] for boxes in listed] if task == "grounding" else listed
     found = [

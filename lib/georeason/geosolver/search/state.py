@@ -1,8 +1,9 @@
 """What all strategies share: a batch of problems, a generator, a verifier, and an account of the tokens."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 from georeason.data.examples import Prediction
 from georeason.engine import KVCache, Node, Rollout, Sampling, regrow
@@ -31,6 +32,11 @@ class Trace:
         return self.judged.score
 
 
+def with_cost_of(traces: Sequence[Trace], best: Trace) -> Trace:
+    cost: dict[str, Any] = {n: sum(getattr(t, n) for t in traces) for n in ("generated", "verified", "distinct")}
+    return replace(best, **cost)
+
+
 class SearchState:
     """Each model keeps its keys and values between calls, so a token passes through it once."""
 
@@ -47,7 +53,7 @@ class SearchState:
         self.score = score or TraceScore()
         self.cache, self.scorer = KVCache(), scorer_of(verifier, generator, KVCache())
         self.roots = [Rollout.empty(start) for start in generator.ask_apart(problems)]
-        self._boxes: list[Qualities] = [{} for _ in problems]
+        self.boxes: list[Qualities] = [{} for _ in problems]  # all that a second look has checked
         self._seen: set[Node] = set()
         self._predictions: dict[Node, Prediction] = {}
 
@@ -64,15 +70,8 @@ class SearchState:
         """The best first. Steps below one that GeoPRM doubts may tie on their score; the latest tells them apart."""
         ranks = [(trace.score, trace.steps[-1]) for trace in traces]
         if isinstance(self.scorer, LookScorer):
-            ranks = by_evidence(self.problems[row].task, [trace.judged for trace in traces], self._boxes[row])
+            ranks = by_evidence(self.problems[row].task, [trace.judged for trace in traces], self.boxes[row])
         return [trace for _, trace in sorted(zip(ranks, traces, strict=True), key=lambda pair: pair[0], reverse=True)]
-
-    def doubts(self, row: int, trace: Trace, settled: float) -> bool:
-        """Whether the confidence in its last step is under `settled`, or it miscounts the objects that were seen."""
-        return (
-            trace.steps[-1] < settled
-            or by_evidence(self.problems[row].task, [trace.judged], self._boxes[row])[0][0] < 0
-        )
 
     def is_over(self, rollout: Rollout) -> bool:
         return rollout.finished or len(rollout.nodes) >= self.generator.max_new_tokens
@@ -91,7 +90,7 @@ class SearchState:
         reply = read_reply(problem.task, prediction) if prediction else None
         score = 0.0 if prediction and not reply else self.score(steps, fmean(rollout.logprobs))
         judged = Judged(reply, score, self.scorer.boxes(rollout), over=bool(prediction))
-        self._boxes[row] |= judged.boxes
+        self.boxes[row] |= judged.boxes
         new = set(rollout.nodes[rollout.inherited :]) - self._seen
         self._seen |= new
         return Trace(rollout, prediction, steps, judged, rollout.sampled, self.scorer.new_tokens(rollout), len(new))

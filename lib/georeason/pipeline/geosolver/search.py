@@ -15,6 +15,7 @@ from georeason.geosolver.search.adaptive import adaptive
 from georeason.geosolver.search.beam import beam
 from georeason.geosolver.search.rules import RULES, VOTING, Gain, Validated, gains_of, judge_all, rules_with
 from georeason.geosolver.search.sampling import greedy, sample
+from georeason.geosolver.search.splicing import adaptive_look
 from georeason.geosolver.search.state import SearchState, Trace
 from georeason.geosolver.search.stored import budgets
 from georeason.geosolver.solver import Solver
@@ -45,7 +46,10 @@ def strategies(config: SearchConfig | LookSearchConfig) -> dict[str, tuple[Strat
     """Each with the most traces that it grows at once for a problem. Only beams run for each budget."""
     largest, beamed = config.search_budget, partial(beam, width=config.search_width)
     if isinstance(config, LookSearchConfig):
-        adapting, sizes = (partial(beamed, budget=largest, settled=config.look_settled), largest), [largest]
+        adapting, sizes = (
+            (partial(adaptive_look, budget=largest, least_gain=config.look_least_gain), largest),
+            [largest],
+        )
     else:
         adapting = partial(adaptive, budget=largest, settled=config.search_settled), (largest + 1) // 2
         sizes = budgets(largest) if config.search_small_beams else [largest]
