@@ -22,6 +22,7 @@ from georeason.backbones import Backbone
 from georeason.kernels.flash import FlashTreeAttention
 from georeason.kernels.merging import Lora, is_dropping, is_plain
 from georeason.kernels.proofs import proved, random_like
+from georeason.kernels.swapping import swapped
 from georeason.support.devices import free_bytes
 
 COMPILED_FROM = 16  # tokens in a pass; the compiler would treat a single one as another shape
@@ -40,15 +41,12 @@ def fused(backbone: Backbone, tokens: int, decoding: bool = False) -> Iterator[N
         kept = _layers_that_fit(backbone, tokens, compiled) if torch.is_grad_enabled() else len(layers)
         for number, layer in enumerate(list[Any](layers)):
             layer.compiled, layer.checkpointed = compiled, number < len(layers) - kept
-    try:
-        decoder.layers = layers or originals
-        if decoding and rotary.rope_type == "dynamic":
-            # It would ask the GPU whether a position lies beyond those of training, and below them it is the default.
-            decoder.rotary_emb = copy.copy(rotary)
-            decoder.rotary_emb.rope_type = "default"
+    if decoding and rotary.rope_type == "dynamic":
+        # It would ask the GPU whether a position lies beyond those of training, and below them it is the default.
+        rotary = copy.copy(rotary)
+        rotary.rope_type = "default"
+    with swapped([(decoder, "layers", layers or originals), (decoder, "rotary_emb", rotary)]):
         yield
-    finally:
-        decoder.layers, decoder.rotary_emb = originals, rotary
 
 
 def fused_layers(backbone: Backbone, decoding: bool) -> nn.ModuleList | None:

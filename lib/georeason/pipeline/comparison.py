@@ -139,5 +139,4 @@ def _names(runs: Sequence[Run]) -> list[str]:
 
 def _validation(run: Run) -> float | None:
     """Of the checkpoint that was kept."""
-    log = run.log
-    return max((entry["eval_mean"] for entry in log if "eval_mean" in entry), default=None)
+    return max((entry["eval_mean"] for entry in run.log if "eval_mean" in entry), default=None)

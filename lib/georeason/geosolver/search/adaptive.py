@@ -25,8 +25,7 @@ def adaptive(state: SearchState, budget: int, settled: float = 0.9) -> list[list
         ]
         if not requests:
             break
-        for (row, *_), trace in zip(requests, state.grow(requests), strict=True):
-            found[row].append(trace)
+        state.grow_into(found, requests)
     return found
 
 

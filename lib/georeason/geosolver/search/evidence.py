@@ -37,9 +37,9 @@ def objects(boxes: Qualities) -> dict[Box, Box]:
     return best
 
 
-def real_objects(boxes: Qualities) -> Qualities:
-    """The best box of each object that counts."""
-    return {box: boxes[box] for box in objects(boxes).values() if boxes[box] > REAL}
+def real_objects(boxes: Qualities, object_of: dict[Box, Box]) -> Qualities:
+    """The best box of each object that counts. `object_of` is what `objects` gives for the boxes."""
+    return {box: boxes[box] for box in object_of.values() if boxes[box] > REAL}
 
 
 def by_evidence(task: str, traces: Sequence[Judged], seen: Qualities | None = None) -> list[Rank]:
@@ -51,7 +51,7 @@ def by_evidence(task: str, traces: Sequence[Judged], seen: Qualities | None = No
     """
     quality = (seen or {}) | {box: value for trace in traces for box, value in trace.boxes.items()}
     object_of = objects(quality)
-    count = len(real_objects(quality))
+    count = len(real_objects(quality, object_of))
     listed = [list(t.reply.boxes) if t.reply and task in BOX_TASKS else list(t.boxes) for t in traces]
     listed = [boxes[-1:] for boxes in listed] if task == "grounding" else listed
     found = [

@@ -5,12 +5,11 @@ A weak policy seldom gets every object right in one trace, but a few traces have
 
 from collections import defaultdict
 from dataclasses import replace
-from itertools import pairwise
 from statistics import fmean
 
 from georeason.data.boxes import Box
 from georeason.engine import Rollout
-from georeason.geosolver.look.claims import claims_of
+from georeason.geosolver.look.claims import claims_of, step_tokens
 from georeason.geosolver.search.evidence import objects, real_objects
 from georeason.geosolver.search.state import SearchState, Trace, with_cost_of
 
@@ -27,41 +26,32 @@ def adaptive_look(state: SearchState, budget: int, least_gain: float = 0.25) -> 
     totals = dict.fromkeys(range(len(found)), -float("inf"))  # of the problems that go on
     for first in range(0, budget, ROUND):
         numbers = range(first, min(first + ROUND, budget))
-        _add(state, found, [(row, state.roots[row], number or None) for row in totals for number in numbers])
-        now = {row: sum(real_objects(state.boxes[row]).values()) for row in totals}
+        state.grow_into(found, [(row, state.roots[row], number or None) for row in totals for number in numbers])
+        now = {row: sum(real_objects(state.boxes[row], objects(state.boxes[row])).values()) for row in totals}
         totals = {row: total for row, total in now.items() if total - totals[row] >= least_gain}
     stems = {row: _spliced(state, row, found[row]) for row, p in enumerate(state.problems) if p.task in LISTING}
     stems = {row: stem for row, stem in stems.items() if not state.is_over(stem)}
-    _add(state, found, [(row, stem, None) for row, stem in stems.items()])
+    state.grow_into(found, [(row, stem, None) for row, stem in stems.items()])
     for row, stem in stems.items():  # the policy has had to read it
         found[row][-1] = replace(found[row][-1], generated=found[row][-1].generated + len(stem.nodes))
     return [[with_cost_of(traces, state.ranked(row, traces)[0])] for row, traces in enumerate(found)]
-
-
-def _add(state: SearchState, found: list[list[Trace]], requests: list[tuple[int, Rollout, int | None]]) -> None:
-    for (row, *_), trace in zip(requests, state.grow(requests) if requests else [], strict=True):
-        found[row].append(trace)
 
 
 def _spliced(state: SearchState, row: int, traces: list[Trace]) -> Rollout:
     """The best trace's plan, the step with each object's best box, and the first token of its conclusion."""
     object_of, step_of, places = objects(state.boxes[row]), dict[Box, tuple[int, ...]](), defaultdict(list)
     for trace in traces:
-        steps = _steps(state, trace)
+        steps = step_tokens(state.generator, trace.rollout)
         for claim in claims_of(state.generator, trace.rollout):
             if 0 < claim.step < len(steps) - 1:
                 step_of.setdefault(claim.box, steps[claim.step])
                 places[object_of[claim.box]].append((claim.step - 0.5) / (len(steps) - 2))
-    boxes = sorted((b for b in real_objects(state.boxes[row]) if b in step_of), key=lambda box: fmean(places[box]))
-    best = _steps(state, state.ranked(row, traces)[0])
+    real = real_objects(state.boxes[row], object_of)
+    boxes = sorted((b for b in real if b in step_of), key=lambda box: fmean(places[box]))
+    best = step_tokens(state.generator, state.ranked(row, traces)[0].rollout)
     steps = [*best[:-1][:1], *dict.fromkeys(step_of[box] for box in boxes), best[-1][:1]]
     stem = state.roots[row].start.extend(token for step in steps for token in step)
     unsampled = [0.0] * len(stem.nodes)
     return Rollout(
         stem.start, stem.leaf, unsampled, unsampled, finished=stem.tokens[-1] in state.generator.backbone.stop_tokens
     )
-
-
-def _steps(state: SearchState, trace: Trace) -> list[tuple[int, ...]]:
-    tokens = trace.rollout.tokens
-    return [tuple(tokens[start + 1 : end + 1]) for start, end in pairwise([-1, *state.generator.step_ends(tokens)])]

@@ -66,6 +66,11 @@ class SearchState:
         confidences = self.scorer.steps(problems, rollouts)
         return list(map(self._trace, rows, rollouts, confidences))
 
+    def grow_into(self, found: Sequence[list[Trace]], requests: Sequence[tuple[int, Rollout, Hashable]]) -> None:
+        """Add each request's trace to its problem's list."""
+        for (row, *_), trace in zip(requests, self.grow(requests) if requests else [], strict=True):
+            found[row].append(trace)
+
     def ranked(self, row: int, traces: Sequence[Trace]) -> list[Trace]:
         """The best first. Steps below one that GeoPRM doubts may tie on their score; the latest tells them apart."""
         ranks = [(trace.score, trace.steps[-1]) for trace in traces]

@@ -46,10 +46,8 @@ def strategies(config: SearchConfig | LookSearchConfig) -> dict[str, tuple[Strat
     """Each with the most traces that it grows at once for a problem. Only beams run for each budget."""
     largest, beamed = config.search_budget, partial(beam, width=config.search_width)
     if isinstance(config, LookSearchConfig):
-        adapting, sizes = (
-            (partial(adaptive_look, budget=largest, least_gain=config.look_least_gain), largest),
-            [largest],
-        )
+        adapting = partial(adaptive_look, budget=largest, least_gain=config.look_least_gain), largest
+        sizes = [largest]
     else:
         adapting = partial(adaptive, budget=largest, settled=config.search_settled), (largest + 1) // 2
         sizes = budgets(largest) if config.search_small_beams else [largest]
