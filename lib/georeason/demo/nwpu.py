@@ -103,16 +103,21 @@ class _Outline(Mask):
 
 
 def name_objects(
-    images: Sequence[LabelledImage], masks: Path | None, folder: Path, held_out_chips: int, notes: Notes | None = None
+    images: Sequence[LabelledImage],
+    masks: Path | None,
+    folder: Path,
+    chips: int,
+    held_out_chips: int,
+    notes: Notes | None = None,
 ) -> list[Example]:
-    """At most one chip of each training image. It holds one object of the class that its query names, and its mask."""
+    """Up to so many chips of each image. Each holds one object of the class that its query names, and its mask."""
     outlines, examples = _read_outlines(masks) if masks else {}, list[Example]()
     placed = placements(images, notes)
     in_order = sorted((i for i in images if i.path in placed), key=lambda i: SPLITS.index(placed[i.path].split))
     for image in track(in_order, "Cutting chips"):
         place = placed[image.path]
-        chips = _examples(image, place, outlines.get(folded(image.path.stem), []), folder)
-        examples += islice(chips, 1 if place.split == "train" else held_out_chips)
+        found = _examples(image, place, outlines.get(folded(image.path.stem), []), folder)
+        examples += islice(found, chips if place.split == "train" else held_out_chips)
     return examples
 
 

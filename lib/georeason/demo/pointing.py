@@ -22,6 +22,7 @@ from georeason.data.boxes import UNIT_SQUARE, remap, whole
 from georeason.data.examples import Example, by_image
 from georeason.data.images import image_size, open_image
 from georeason.demo.locations import BINS, cell_centres, waves
+from georeason.kernels.swapping import swapped
 from georeason.support.errors import InputError
 from georeason.support.progress import track
 from georeason.train.muon import MuonAdamW
@@ -111,7 +112,8 @@ def _cells(backbone: Backbone, groups: Sequence[Sequence[Example]]) -> Tensor:
         pooled = model.connector.pixel_shuffle(inputs[0].contiguous(), POOL)
         entering.append(pooled.unflatten(-1, (POOL**2, -1)).to("cpu", torch.float16))
 
-    with model.vision_model.encoder.layers[-1].layer_norm2.register_forward_pre_hook(keep):
+    last = model.vision_model.encoder.layers[-1]
+    with last.layer_norm2.register_forward_pre_hook(keep), swapped([(last, "mlp", nn.Identity())]):
         for group in track(groups, "Reading images"):
             inputs = backbone.process([open_image(group[0].image)], [backbone.processor.image_token])
             model.vision_model(inputs["pixel_values"][0])

@@ -68,8 +68,13 @@ def ear_stage(settings: Settings, data: Data, sft: Run, method: Method | None = 
 
 
 def taught_model(settings: Settings) -> dict[str, Any]:
-    """For other methods, a backbone that cannot point as it comes: its model, and the SFT run that taught it to."""
-    standard = settings.model_copy(update={"seed": 0, "variant": ""})
+    """For other methods, a backbone that cannot point as it comes: its model, and the SFT run that taught it to.
+
+    That run has seen all the answers. It is EAR's own, unless EAR leaves some to RL.
+    """
+    whole = {"sft_share": 1.0, "sft_epochs": settings.taught_epochs or settings.sft_epochs}
+    is_ears = all(getattr(settings, name) == value for name, value in whole.items())
+    standard = settings.model_copy(update=whole | {"seed": 0, "variant": "" if is_ears else "all"})
     sft = run_sft(standard, data := prepare_data(standard))
     return continuing(sft, describe_model(standard, data)) | {"taught": sft.folder.name, "taught_with": sft.key}
 

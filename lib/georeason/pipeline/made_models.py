@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from georeason.backbones import load_backbone
+from georeason.data.answers import INSTRUCTION
 from georeason.demo.locations import FRAME, add_location_tokens
 from georeason.demo.model import SHARPNESS, newborn, task_words, untrained, with_task_words
 from georeason.demo.pointing import cut_language_model, train_tower
 from georeason.demo.pretrain import Pretrainer
+from georeason.demo.vocabulary import cut_vocabulary
+from georeason.geosolver.tasks.posing import SCENES
 from georeason.runs.claims import wants_redo
 from georeason.runs.content import model_content
 from georeason.runs.folders import MADE_MODELS, RECORD, Run
@@ -83,6 +86,8 @@ def _add_locations(revision: str | None, data: Data | None, run: Run, config: Cu
             cut_language_model(backbone, config.checkpoint, config.language_layers)
         if data and config.vision_layers:
             train_tower(backbone, data.train, codes, config.vision_layers, config.tower_steps)
+            asked = [backbone.prompt(INSTRUCTION, ""), *task_words(), *SCENES.values()]
+            cut_vocabulary(backbone, [*asked, *(f"{e.query} {e.think or ''}" for e in data.train)])
         backbone.save(run.folder)
 
     distributed.on_main_process(make)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from peft import PeftModel
 
-from georeason.data.examples import POINTING, Example, by_image
+from georeason.data.examples import POINTING, E, Example, by_image
 from georeason.engine.policy import Policy
 from georeason.evaluation.metrics import measure
 from georeason.geosolver.solver import Solver
@@ -21,6 +21,7 @@ from georeason.runs.splits import Splits
 from georeason.settings.configs import Machine, SftConfig, TaughtConfig, TrainingConfig, Trains
 from georeason.settings.rl import RlConfig
 from georeason.support import distributed
+from georeason.support.batching import spread
 from georeason.support.errors import InputError
 from georeason.support.files import write_json
 from georeason.train.adapters import TRAINED, load_adapter, load_weights, merge_adapter, new_adapter
@@ -73,16 +74,21 @@ def taught_examples(train: Sequence[Example], config: TaughtConfig) -> list[Exam
     return labelled if config.sft_all else [example for example in labelled if example.think is not None] or labelled
 
 
+def _of_some_images(examples: Sequence[E], share: float) -> list[E]:
+    images = by_image(examples)
+    shown = {group[0].image for group in spread(images, math.ceil(share * len(images)))}
+    return [example for example in examples if example.image in shown]
+
+
 def fine_tune(run: Run, learner: Learner, data: Splits[Any], config: SftConfig, machine: Machine) -> None:
     policy, adapter = learner
     if isinstance(policy, Solver):
-        examples: Sequence[Example] = policy.fitting(
-            [p for p in data.train if isinstance(p, Problem)], machine.sft_max_length
-        )
+        problems = _of_some_images([p for p in data.train if isinstance(p, Problem)], config.sft_share)
+        examples: Sequence[Example] = policy.fitting(problems, machine.sft_max_length)
     else:
-        policy.check_lengths(examples := taught_examples(data.train, config), machine.sft_max_length, taught=True)
-        if len(examples) < len(data.train) and not machine.profile:
-            print(f"SFT takes {len(examples):,} of {len(data.train):,} examples. For all, set sft_all=true.")
+        if len(taught := taught_examples(data.train, config)) < len(data.train) and not machine.profile:
+            print(f"SFT takes {len(taught):,} of {len(data.train):,} examples. For all, set sft_all=true.")
+        policy.check_lengths(examples := _of_some_images(taught, config.sft_share), machine.sft_max_length, taught=True)
     steps = math.ceil(config.sft_epochs * math.ceil(len(by_image(examples)) / config.sft_batch))
     rate, warmup, validations = config.sft_learning_rate, config.sft_warmup, config.sft_validations
     schedule = schedule_for(config, machine, steps, config.sft_batch, rate, warmup, validations)

@@ -6,6 +6,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeFloat,
+    PositiveFloat,
     PrivateAttr,
 )
 
@@ -31,6 +32,7 @@ class Settings(CheckConfig, DataConfig, SftConfig, EarConfig, RemoteZeroSettings
     weights_gib: NonNegativeFloat = 0
     gpu_gib: NonNegativeFloat = 0
     check_first: bool = False
+    taught_epochs: PositiveFloat | None = None  # in place of sft_epochs, for the SFT run that other papers start from
     variant: str = Field(default="", pattern=r"^[\w.-]*$")  # names a run's folder, to keep it beside the standard one
     ablation: str = ""  # a file in params/ablations; it changes GRPO only, and shares the baseline and SFT
     keep_stale: Annotated[

@@ -173,6 +173,7 @@ class TaughtConfig(SupervisedConfig):
 
 
 class SftConfig(TaughtConfig):
+    sft_share: float = Field(default=1, gt=0, le=1)  # of the images that SFT could take. RL takes all
     sft_epochs: PositiveFloat = 3
     sft_batch: PositiveInt = 16
     sft_validations: NonNegativeInt = 6  # with none, the last checkpoint is kept

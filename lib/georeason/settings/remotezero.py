@@ -23,7 +23,8 @@ def _phrases(values: Any) -> Any:
 
 
 class ZeroQueriesConfig(QueriesConfig):
-    zero_held_out_chips: PositiveInt = 1  # the most from a validation or test image of NWPU VHR-10
+    zero_chips: PositiveInt = 1  # the most from a training image of NWPU VHR-10
+    zero_held_out_chips: PositiveInt = 1  # and from a validation or test image
 
 
 class ZeroPromptConfig(Config):

@@ -18,7 +18,7 @@ from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.metrics import MEANS
 from georeason.geosolver.tasks.problems import Problem
 from georeason.geosolver.verifiers import Verifier
-from georeason.pipeline.geosolver.problems import Problems, spread
+from georeason.pipeline.geosolver.problems import Problems
 from georeason.pipeline.geosolver.sft import Experiment, open_solver, run_solver_sft
 from georeason.pipeline.models import continuing, load_policy, load_prm
 from georeason.runs.content import model_content
@@ -28,7 +28,7 @@ from georeason.runs.stages import Stage
 from georeason.settings.configs import Machine
 from georeason.settings.geosolver import LookConfig
 from georeason.support import distributed
-from georeason.support.batching import batches
+from georeason.support.batching import batches, spread
 from georeason.support.errors import InputError
 from georeason.support.files import write_json
 

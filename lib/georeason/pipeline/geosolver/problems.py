@@ -1,8 +1,6 @@
 """GeoSolver's data stage: problems of six tasks, in OUT/PROFILE/problems."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from georeason.data.examples import with_validation
 from georeason.data.notes import Notes
@@ -18,8 +16,6 @@ from georeason.settings.combined import Settings
 from georeason.settings.geosolver import ProblemsConfig
 from georeason.support.errors import InputError
 
-T = TypeVar("T")
-
 
 class Problems(Splits[Problem]):
     @property
@@ -29,12 +25,6 @@ class Problems(Splits[Problem]):
     @property
     def instruction(self) -> str:
         return instruction_for(self.train)
-
-
-def spread(items: Sequence[T], count: int | None) -> list[T]:
-    """So many, or all. At even steps, so that a file ordered by task or class gives some of each."""
-    count = min(count or len(items), len(items))
-    return [items[number * len(items) // count] for number in range(count)]
 
 
 def prepare_problems(settings: Settings) -> Problems:

@@ -12,13 +12,14 @@ from georeason.geosolver.method import entropy_tree
 from georeason.geosolver.process_data import Sample, from_trees, injected
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.problems import Problem
-from georeason.pipeline.geosolver.problems import Problems, spread
+from georeason.pipeline.geosolver.problems import Problems
 from georeason.pipeline.geosolver.sft import Experiment, open_solver, run_solver_sft
 from georeason.runs.folders import Run, run_folder
 from georeason.runs.shards import in_shards, shards
 from georeason.runs.stages import Stage
 from georeason.settings.configs import Machine
 from georeason.settings.geosolver import ProcessConfig
+from georeason.support.batching import spread
 
 SOURCES = ("trees", "injection")
 SHARD = 128  # images

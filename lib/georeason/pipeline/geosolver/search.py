@@ -24,7 +24,7 @@ from georeason.geosolver.tasks.traces import read_reply
 from georeason.geosolver.verifiers import Verifier, attach_verifier, verifier_name
 from georeason.pipeline.geosolver.look import load_verifier, run_look
 from georeason.pipeline.geosolver.prm import run_prm
-from georeason.pipeline.geosolver.problems import Problems, spread
+from georeason.pipeline.geosolver.problems import Problems
 from georeason.pipeline.geosolver.sft import Experiment, open_prm, open_solver
 from georeason.rewards.process import TraceScore
 from georeason.runs.content import check_same_base
@@ -34,7 +34,7 @@ from georeason.runs.stages import Stage
 from georeason.settings.configs import Config, Machine
 from georeason.settings.geosolver import AnswersConfig, LookSearchConfig, RulesConfig, SearchConfig
 from georeason.support import distributed
-from georeason.support.batching import batches
+from georeason.support.batching import batches, spread
 from georeason.support.errors import InputError
 from georeason.support.files import digest, read_json
 

@@ -1,18 +1,15 @@
 """GeoSolver's policy before RL: its base model, and SFT on stepwise traces."""
 
-import math
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 from peft import PeftModel
 
-from georeason.data.examples import by_image
 from georeason.geosolver.prm import GeoPRM, attach_prm
 from georeason.geosolver.solver import Solver
 from georeason.pipeline.ear import taught_model
 from georeason.pipeline.evaluation import store_test_answers
-from georeason.pipeline.geosolver.problems import Problems, spread
+from georeason.pipeline.geosolver.problems import Problems
 from georeason.pipeline.models import describe_model, open_policy
 from georeason.pipeline.sources import is_nwpu
 from georeason.pipeline.training import fine_tune, open_learner, refuse_all_weights, save_adapter
@@ -76,7 +73,5 @@ def _fine_tune(data: Problems, run: Run, config: SolverSftConfig, machine: Machi
         return
     sizes = {name: getattr(config, f"solver_{name}") for name in ("sft_epochs", "sft_batch", "sft_validations")}
     rate = config.solver_sft_learning_rate or config.sft_learning_rate
-    sft, images = SftConfig.of(config, **sizes, sft_learning_rate=rate, sft_all=True), by_image(data.train)
-    shown = {group[0].image for group in spread(images, math.ceil(config.solver_reasoning_share * len(images)))}
-    taught_on: list[Any] = [problem for problem in data.train if problem.image in shown]
-    fine_tune(run, (solver, adapter), replace(data, train=taught_on), sft, machine)
+    sft = SftConfig.of(config, **sizes, sft_learning_rate=rate, sft_all=True, sft_share=config.solver_reasoning_share)
+    fine_tune(run, (solver, adapter), data, sft, machine)

@@ -53,7 +53,8 @@ def _source(config: ZeroQueriesConfig, images: Path, notes: Notes) -> sources.So
         nwpu = sources.labelled_nwpu(config, notes)
         masks = next(iter(find_files(nwpu.folder, MASKS)), None)
         inputs = nwpu.inputs | {"masks": masks and file_digest(masks)}
-        return inputs, lambda: (name_objects(nwpu.images, masks, images, config.zero_held_out_chips, notes), nwpu.name)
+        chips = config.zero_chips, config.zero_held_out_chips
+        return inputs, lambda: (name_objects(nwpu.images, masks, images, *chips, notes), nwpu.name)
     if not sources.uses(config, EARTHREASON):
         raise InputError(
             f"DATA={config.data} holds neither EarthReason nor NWPU VHR-10. RemoteZero also takes an examples file, "
