@@ -1,3 +1,4 @@
+import shutil
 from statistics import fmean
 from weakref import WeakSet
 
@@ -56,7 +57,9 @@ def test_geoprms_stage_holds_one_model_at_a_time(tmp_path, monkeypatch):
 
 def test_sft_teaches_its_share_of_the_images(tmp_path, monkeypatch):
     taught = []
-    monkeypatch.setattr("georeason.pipeline.geosolver.sft.fine_tune", lambda *given: taught.extend(given[2].train))
+    monkeypatch.setattr("georeason.pipeline.training.SupervisedTrainer", lambda *given: taught.extend(given[2]))
+    for step in ("fit", "store_test_answers"):
+        monkeypatch.setattr(f"georeason.pipeline.training.{step}", lambda *_: None)
     monkeypatch.setattr(stages, "reach", lambda *_: Reached([], {}, []))
     run_solver_sft(experiment := experiment_in(tmp_path, solver_reasoning_share=0.3))
     images = by_image(experiment.data.train)
@@ -120,7 +123,11 @@ def test_verifiers_and_data_ablations_rescore_the_same_samples(experiment):
 def test_a_second_look_guides_search_training_and_ground(experiment):
     policy, look, test = run_solver_sft(experiment), run_look(experiment), experiment.data.test
     rules = run_rules(experiment, policy, [look])
-    assert {gain.rule for gain in Validated.of(policy).gains} == {"self_consistency", "second_look"}
+    assert {gain.rule for gain in Validated.of(policy).gains} == {
+        "self_consistency",
+        "second_look",
+        "second_look_mended",
+    }
     searched = search.Searched(run_look_search(experiment, policy), test, rules=rules)
     table = search.strategies(searched).set_index(["variant", "task", "metric"])["value"]
     for metric in ("mean", "tokens"):  # one validation scene shows nothing
@@ -129,9 +136,12 @@ def test_a_second_look_guides_search_training_and_ground(experiment):
     assert all(trace.verified >= len(trace.boxes) for pair in traces.values() for trace in pair)
     crops = fmean(sum(trace.verified for trace in pair) for pair in traces.values())
     assert table["second_look", "all", "verifier_tokens"] == pytest.approx(crops)
+    assert table["second_look_mended", "all", "generated_tokens"] == table["second_look", "all", "generated_tokens"]
+    shutil.rmtree(searched.look.folder / "mended")  # as version 0.6 stored it
+    assert set(searched.names) - set(search.Searched(searched.look, test, rules=rules).names) == {"second_look_mended"}
     looking = Experiment(experiment.settings.model_copy(update={"solver_verifier": "second_look"}), experiment.data)
     assert run_alignment(looking).inputs["prm"] == look.key
-    grounder = Grounder(policy, budget=2, prm=look.folder, rule="second_look")
+    grounder = Grounder(policy, budget=2, prm=look.folder, rule="second_look_mended")
     assert grounder.predict.verifier.head.state_dict().keys() == load_file(look.folder / "look.safetensors").keys()
     assert grounder.ground(test[0].image, test[0].query).windows == 1
     with pytest.raises(InputError, match="reads a GeoPRM"):

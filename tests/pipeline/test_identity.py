@@ -82,7 +82,7 @@ CHANGES = {
     **dict.fromkeys(("sft_learning_rate", "sft_warmup", "sft_dropout"), (0.5, EAR | SOLVER)),
     "sft_all": (True, EAR),
     "sft_share": (0.5, EAR),
-    "taught_epochs": (7, ZERO - {"rewards"} | SOLVER, LOCATED),
+    "taught_epochs": (7, ZERO | SOLVER, LOCATED),
     "sft_max_length": (999, SOLVER),
     "ablation": ("no_tag_reward", {"ear"}),
     "cold_start": (False, {"ear"}),

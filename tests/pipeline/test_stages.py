@@ -1,3 +1,4 @@
+import math
 import shutil
 
 import pytest
@@ -5,13 +6,14 @@ import torch
 from support import noise_examples, tiny_backbone, write_nwpu
 
 from georeason.backbones.tiny import random_model
-from georeason.data.examples import write_records
+from georeason.data.examples import by_image, write_records
 from georeason.ear.results import finished_runs
 from georeason.pipeline import preflight
 from georeason.pipeline.data import prepare_data
-from georeason.pipeline.ear import run_baseline, run_ear, run_sft
+from georeason.pipeline.ear import run_baseline, run_ear, run_sft, taught_model
 from georeason.pipeline.models import describe_model, load_policy
 from georeason.runs.claims import Identity
+from georeason.runs.folders import Run
 from georeason.runs.stages import stage
 from georeason.settings import load_settings
 from georeason.support.errors import InputError
@@ -135,3 +137,16 @@ def test_cutting_smolvlm_gives_a_model_of_finer_tokens_that_reloads(tmp_path):
     assert len(policy.backbone.model.get_decoder().layers) == 1
     assert policy.vision.views([data.test[0].image])[0].features.shape[1] == 16
     assert policy.predict(data.test) == run.predictions()
+
+
+def test_sft_takes_its_share_of_the_images_and_other_papers_start_from_all(tmp_path):
+    settings = quick(tmp_path, reasoning_share=1, sft_batch=1, sft_validations=0, test_examples=1)
+    data = prepare_data(settings)
+    images = len(by_image(data.train))
+    assert taught_model(settings)["taught"] == "sft"
+
+    halved = settings.model_copy(update={"sft_share": 0.5, "sft_epochs": 2, "taught_epochs": 0.5})
+    own = run_sft(halved, data)
+    taught = Run(own.folder.with_name(taught_model(halved)["taught"]))
+    assert [run.log[-1]["step"] for run in (own, taught)] == [2 * math.ceil(images / 2), math.ceil(images / 2)]
+    assert (taught.folder.name, taught.inputs["sft_share"]) == ("sft-all", 1)

@@ -13,13 +13,12 @@ from georeason.engine import Branch, Rollout
 from georeason.engine.policy import Policy
 from georeason.geosolver.look.claims import Claim, claims_of, moved, nearest_truth
 from georeason.geosolver.look.crops import Crops, crop, pretrained, tower
-from georeason.geosolver.look.head import LookHead, fit_head, target, word_ids
+from georeason.geosolver.look.head import LookHead, corrected, fit_head, target, word_ids
 from georeason.geosolver.look.verifier import LookScorer, SecondLook
 from georeason.geosolver.method import TaskReward
 from georeason.geosolver.search.beam import beam
 from georeason.geosolver.search.evidence import Judged, by_evidence
 from georeason.geosolver.search.sampling import best_of_n
-from georeason.geosolver.search.splicing import adaptive_look
 from georeason.geosolver.search.state import SearchState
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.problems import Reply
@@ -42,7 +41,7 @@ def by_brightness():
         return torch.tensor(shares), 5
 
     head = LookHead(1, 1)
-    head.qualities = lambda features, _: features.tolist()
+    head.expected = lambda features, _: [[share, 0, 0, 0, 0] for share in features.tolist()]
     return SecondLook(crops, head)
 
 
@@ -127,10 +126,13 @@ def test_the_head_learns_how_well_a_box_fits_and_of_which_class(tmp_path):
     words = [word_ids(claim.words, "Find it") for claim in claims]
     targets = torch.tensor([target(claim.box, objects[claim.words]) for claim in claims])
     head = fit_head(features[100:], torch.tensor(words[100:]), targets[100:], 150)
-    errors = np.subtract(
-        head.qualities(features[:100], words[:100]), [iou(c.box, objects[c.words]) for c in claims[:100]]
+    said, truths = np.array(head.expected(features[:100], words[:100])), [objects[c.words] for c in claims[:100]]
+    before = np.array([iou(claim.box, truth) for claim, truth in zip(claims, truths, strict=True)])
+    assert (said[:, 0] - before).std() < 0.5 * targets[:, 0].std()
+    after = np.array(
+        [iou(corrected(c.box, values[1:]), truth) for c, values, truth in zip(claims, said, truths, strict=True)]
     )
-    assert errors.std() < 0.5 * targets[:, 0].std()
+    assert (after - before)[before > 0.2].mean() > 0.03
 
 
 def test_a_crop_is_paid_for_once_and_a_step_has_its_boxs_confidence(tmp_path):
@@ -198,37 +200,3 @@ def test_a_second_look_steers_a_beam(tmp_path, monkeypatch):
     [[best]] = beam(SearchState(solver, by_brightness(), [problem]), 16)
     assert best.judged.reply.boxes[0] == pytest.approx((5, 5, 30, 30), abs=0.2)
     assert best.verified // 5 == 15
-
-
-@pytest.mark.parametrize(("second_from", "budget", "sampled", "count"), [(1, 32, 8, 2), (5, 32, 12, 2), (5, 3, 3, 1)])
-def test_adaptive_search_samples_while_it_finds_more_and_splices_what_no_trace_has(
-    second_from, budget, sampled, count, tmp_path, monkeypatch
-):
-    """Each sample sees one of two ships, and counts 1."""
-    solver, problem, numbers = Solver(tiny_backbone("qwen3_vl"), 200, "Think"), white_ship(tmp_path), []
-    image = Image.open(problem.image)
-    image.paste("white", (70, 30, 100, 60))
-    image.save(path := tmp_path / "two.png")
-    problem = problem.model_copy(update={"image": path, "task": "counting"})
-
-    def regrow(backbone, stems, _, seeds, __):
-        def continued(stem, seed):
-            if stem.nodes:
-                text = f"o</think><answer>{backbone.decode(stem.tokens).count('ship:')}</answer>"
-            else:
-                numbers.append(seed[-1] if seed else 0)
-                box = "[70,30,100,60]" if numbers[-1] >= second_from else "[5,5,30,30]"
-                text = f"<think>Count\nship: {box}\nSo</think><answer>1</answer>"
-            text = solver.from_pixels(text, (130, 70), stem.leaf.tree.view.resized)
-            leaf = stem.leaf.extend(backbone.encode_reply(text)).leaf
-            values = [0.0] * len(Branch(stem.start, leaf).nodes)
-            written.append(len(values))
-            return Rollout(stem.start, leaf, values, values, True, len(stem.nodes))
-
-        return list(map(continued, stems, seeds))
-
-    written = []
-    monkeypatch.setattr("georeason.geosolver.search.state.regrow", regrow)
-    [[best]] = adaptive_look(SearchState(solver, by_brightness(), [problem]), budget)
-    assert (numbers, best.judged.reply.text) == (list(range(sampled)), str(count))
-    assert (best.generated, best.verified) == (sum(written), 5 * count)

@@ -107,6 +107,10 @@ def answer_block(completion: str) -> str:
     return _MARKER.sub("", block) if opened and closed else ""
 
 
+def with_answer(completion: str, answer: str) -> str:
+    return f"<think>{reasoning_of(completion)}</think><answer>{answer}</answer>"
+
+
 def reasoning_of(completion: str) -> str:
     return completion.partition("</think>")[0].removeprefix("<think>").strip()
 

@@ -12,6 +12,7 @@ from georeason.runs.folders import Run
 from georeason.support.files import file_digest
 
 Verifier = GeoPRM | SecondLook
+Scorer = StepScorer | LookScorer  # a verifier that follows one generator's traces
 
 
 def attach_verifier(policy: Policy, adapter: PeftModel, run: Run) -> Verifier:
@@ -24,7 +25,7 @@ def attach_verifier(policy: Policy, adapter: PeftModel, run: Run) -> Verifier:
     return stored_look(run, base) if is_look(run) else attach_prm(policy, adapter, run)
 
 
-def scorer_of(verifier: Verifier, generator: Policy, cache: KVCache | None = None) -> StepScorer | LookScorer:
+def scorer_of(verifier: Verifier, generator: Policy, cache: KVCache | None = None) -> Scorer:
     if isinstance(verifier, SecondLook):
         return LookScorer(verifier, generator)
     assert isinstance(generator, Solver)

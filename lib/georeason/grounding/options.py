@@ -10,6 +10,8 @@ from georeason.runs.folders import model_run
 from georeason.settings import SEGMENTER
 from georeason.settings.loading import validated
 
+Rule = Literal["greedy", "self_consistency", "best_of_n", "weighted_vote", "second_look", "second_look_mended"]
+
 
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -17,7 +19,7 @@ class Options(BaseModel):
     budget: int = Field(default=1, ge=1, le=1024)  # answers for each window, of which a rule chooses one
     prm: Path | None = None  # the run of a second look or a GeoPRM, for the rules that read one
     # In place of the rule that has won on validation data, or else of greedy decoding.
-    rule: Literal["greedy", "self_consistency", "best_of_n", "weighted_vote", "second_look"] | None = None
+    rule: Rule | None = None
     window: int | None = Field(default=None, ge=32, le=8192)  # its side in pixels
     bands: tuple[int, ...] = ()
     threshold: float | None = Field(default=None, ge=0, le=1)  # in place of the calibrated one

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from georeason.data.answers import TAGS, Entity, after_reasoning, boxes_of, remap_entities
 from georeason.data.boxes import Box, intersection, is_valid, whole
 from georeason.data.examples import Example, Prediction
-from georeason.engine import Rollout, Sampling, grow
+from georeason.engine import Sampling, grow
 from georeason.engine.policy import Policy
-from georeason.geosolver.search.evidence import Judged
-from georeason.geosolver.search.rules import GREEDY, RULES, judge_all
+from georeason.geosolver.search.mending import Samples, mend
+from georeason.geosolver.search.rules import GREEDY, MENDED, RULES, judge_all
 from georeason.geosolver.tasks.outcomes import is_correct, outcome
 from georeason.geosolver.tasks.problems import BOX_TASKS, Reply
 from georeason.geosolver.tasks.traces import read_reply
-from georeason.geosolver.verifiers import Verifier
+from georeason.geosolver.verifiers import Scorer, Verifier, scorer_of
 from georeason.grounding.matches import WindowPrediction
 from georeason.grounding.results import Question
 from georeason.grounding.search import Search, task_of
@@ -35,6 +35,10 @@ class WindowInput(NamedTuple):
     question: Question
     strict: bool = False  # read the answer as an evaluation does, and leave its boxes as they are
     earlier_images: tuple[Path, ...] = ()
+
+    @property
+    def lenient(self) -> bool:
+        return self.question.points and not self.strict
 
     @property
     def example(self) -> Example:
@@ -63,37 +67,44 @@ class WindowPredictor:
         seeds = [None, *range(1, budget)] * len(pairs)  # the first is greedy
         sampling = Sampling(policy.max_new_tokens, search.temperature if budget > 1 else 1.0)
         traces = grow(policy.backbone, policy.ask(asked), sampling, seeds)
-        trust = [math.exp(fmean(trace.logprobs)) for trace in traces]
-        placed = list(map(partial(self._placed, policy), inputs, asked, traces, trust))
+        said = [policy.prediction(e, t, window.lenient) for window, e, t in zip(inputs, asked, traces, strict=True)]
+        sizes = [trace.leaf.tree.view.size for trace in traces]
         # A verifier's boxes are in the window's own pixels, so the rules read the answers in those too.
-        own = [window._replace(window=whole(t.leaf.tree.view.size)) for window, t in zip(inputs, traces, strict=True)]
-        in_window = list(map(partial(self._placed, policy), own, asked, traces, trust)) if budget > 1 else placed
-        replies = [reply_of(window.question, said) for window, said in zip(inputs, in_window, strict=True)]
-        judged = judge_all(self.verifier, policy, asked, traces, replies, search.score)
-        if self.verifier and budget == 1:
-            return [replace(said, confidence=each.score) for said, each in zip(placed, judged, strict=True)]
-        tasks = (task_of(window.question) for window, _ in pairs)
-        return list(map(self._chosen, tasks, batches(placed, budget), batches(judged, budget)))
+        own = [window._replace(window=whole(size)) for window, size in zip(inputs, sizes, strict=True)]
+        replies = list(map(reply_of, (window.question for window in inputs), map(_placed, own, said, sizes)))
+        scorer = scorer_of(self.verifier, policy) if self.verifier else None
+        judged = judge_all(scorer, asked, traces, replies, search.score)
+        if budget == 1:
+            trust = [j.score if scorer else math.exp(fmean(t.logprobs)) for j, t in zip(judged, traces, strict=True)]
+            return list(map(_placed, inputs, said, sizes, trust))
+        parts = zip(*(batches(each, budget) for each in (traces, said, judged)), strict=True)
+        questions = [
+            Samples(e, task_of(window.question), *part) for (window, e), part in zip(pairs, parts, strict=True)
+        ]
+        chosen, confidences = self._chosen(scorer, questions)
+        return list(map(_placed, inputs[::budget], chosen, sizes[::budget], confidences))
 
-    def _placed(
-        self, policy: Policy, window: WindowInput, asked: Example, trace: Rollout, confidence: float
-    ) -> WindowPrediction:
-        said = policy.prediction(asked, trace, lenient=window.question.points and not window.strict)
-        entities = remap_entities(said.entities, (0, 0, *trace.leaf.tree.view.size), window.window)
-        if window.question.points and not window.strict:
-            entities = _tidied(entities, window.window)
-        prediction = WindowPrediction(window.window, entities, confidence, said.completion)
-        return prediction if entities or reply_of(window.question, prediction) else replace(prediction, confidence=0.0)
-
-    def _chosen(self, task: str, predictions: Sequence[WindowPrediction], traces: Sequence[Judged]) -> WindowPrediction:
+    def _chosen(self, scorer: Scorer | None, questions: Sequence[Samples]) -> tuple[list[Prediction], list[float]]:
         """A search's confidence is the share of its answers that agree. A rule says "not here" if most of them do."""
-        if len(predictions) == 1:
-            return predictions[0]
-        (rule, budget), replies = self.search.rules[task], [trace.reply for trace in traces]
-        refused = rule != GREEDY and 2 * replies[:budget].count(None) > budget
-        chosen = replies[best := replies.index(None) if refused else RULES[rule](task, traces[:budget])]
-        agreeing = sum(is_correct(task, outcome(task, reply, [chosen])) for reply in replies if chosen)
-        return replace(predictions[best], confidence=agreeing / len(predictions))
+        chosen, confidences, mending = [], [], dict[int, Samples]()
+        for row, (question, task, traces, said, judged) in enumerate(questions):
+            (rule, budget), replies = self.search.rules[task], [trace.reply for trace in judged]
+            refused = rule != GREEDY and 2 * replies[:budget].count(None) > budget
+            best = replies[number := replies.index(None) if refused else RULES[rule](task, judged[:budget])]
+            chosen.append(said[number])
+            confidences.append(sum(is_correct(task, outcome(task, r, [best])) for r in replies if best) / len(said))
+            if rule == MENDED and not refused:
+                mending[row] = Samples(question, task, traces[:budget], said[:budget], judged[:budget])
+        for row, answer in zip(mending, mend(scorer, list(mending.values())) if mending else (), strict=True):
+            chosen[row] = answer.said
+        return chosen, confidences
+
+
+def _placed(window: WindowInput, said: Prediction, size: tuple[int, int], confidence: float = 0) -> WindowPrediction:
+    entities = remap_entities(said.entities, whole(size), window.window)
+    entities = _tidied(entities, window.window) if window.lenient else entities
+    prediction = WindowPrediction(window.window, entities, confidence, said.completion)
+    return prediction if entities or reply_of(window.question, prediction) else replace(prediction, confidence=0.0)
 
 
 def reply_of(question: Question, prediction: WindowPrediction) -> Reply | None:

@@ -32,6 +32,11 @@ def target(box: Box, truth: Box | None) -> list[float]:
     return [iou(box, truth) if truth else 0.0, *(max(-1, min(1, true - said)) for true, said in edges)]
 
 
+def corrected(box: Box, edges: Sequence[float]) -> Box:
+    """The true box, if `edges` are the last four values of its `target`."""
+    return remap((edges[0], edges[1], 1 + edges[2], 1 + edges[3]), UNIT_SQUARE, box)
+
+
 class LookHead(nn.Module):
     """From a crop's features and the words about it to the five values of `target`, the first as a logit."""
 
@@ -52,12 +57,13 @@ class LookHead(nn.Module):
         return self.verdict(self.crop((features - self.mean) / self.spread) * (1 + gate) + shift)
 
     @torch.no_grad()
-    def qualities(self, features: Tensor, words: Sequence[list[int]]) -> list[float]:
-        return self(features, torch.tensor(words))[:, 0].sigmoid().tolist()
+    def expected(self, features: Tensor, words: Sequence[list[int]]) -> list[list[float]]:
+        """The `target` that it expects of each crop."""
+        said = self(features, torch.tensor(words))
+        return torch.cat([said[:, :1].sigmoid(), said[:, 1:]], dim=1).tolist()
 
 
 def look_loss(said: Tensor, targets: Tensor) -> Tensor:
-    """Only the IoU is ever read. Learning the edges too teaches it from fewer crops."""
     edges = (said[:, 1:] - targets[:, 1:]).abs().mean(1) * (targets[:, 0] > NEAR)
     return F.binary_cross_entropy_with_logits(said[:, 0], targets[:, 0]) + edges.mean()
 

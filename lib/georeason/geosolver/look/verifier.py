@@ -4,25 +4,38 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from georeason.data.boxes import Box
+from georeason.data.boxes import Box, intersection, iou, is_valid, whole
 from georeason.data.examples import Example
 from georeason.engine import Branch, Node
 from georeason.engine.policy import Policy
 from georeason.geosolver.look.claims import Claim, claims_of, steps_of
 from georeason.geosolver.look.crops import Crops, pretrained, tower
-from georeason.geosolver.look.head import LookHead, word_ids
+from georeason.geosolver.look.head import LookHead, corrected, word_ids
 from georeason.rewards.process import box_confidence
 from georeason.runs.folders import Run
 
 LOOK = "look.safetensors"
 Qualities = dict[Box, float]  # for each box, the IoU with its object that the second look expects
+MOVES, SETTLED = 2, 0.9  # a box moves so often at most, and not to where it would overlap itself by this IoU
+
+
+class Asked(NamedTuple):
+    question: Example
+    trace: Branch
+    claim: Claim
+
+
+class Moved(NamedTuple):
+    box: Box
+    quality: float
+    tokens: int  # of the encoder, for the places that were tried
 
 
 @dataclass(frozen=True)
@@ -80,14 +93,35 @@ class LookScorer:
         """The encoder's tokens for the crops that this trace was the first to need. They are counted once."""
         return self._unpaid.pop(trace.leaf, 0)
 
+    def moved(self, asked: Sequence[Asked]) -> list[Moved]:
+        """Each box goes to where the head expects its object, for as long as the new crop has a higher quality.
+
+        The boxes are those of traces that `steps` has read.
+        """
+        said = self._expected(asked, [self._features[trace.start, claim.box] for _, trace, claim in asked])
+        best = [Moved(each.claim.box, quality, 0) for each, (quality, *_) in zip(asked, said, strict=True)]
+        edges = {number: values[1:] for number, values in enumerate(said)}  # of the boxes that go on
+        for _ in range(MOVES):
+            images = {number: whole(asked[number].trace.leaf.tree.view.size) for number in edges}
+            tried = {n: intersection(corrected(best[n].box, edges[n]), images[n]) for n in edges}
+            if not (tried := {n: box for n, box in tried.items() if is_valid(box) and iou(box, best[n].box) < SETTLED}):
+                break
+            features, tokens = self.look.crops([(asked[number].question.image, box) for number, box in tried.items()])
+            said, edges = self._expected([asked[number] for number in tried], list(features)), {}
+            for (number, box), (quality, *further) in zip(tried.items(), said, strict=True):
+                best[number] = best[number]._replace(tokens=best[number].tokens + tokens)
+                if quality > best[number].quality:
+                    best[number], edges[number] = best[number]._replace(box=box, quality=quality), further
+        return best
+
     def _check(self, problems: Sequence[Example], traces: Sequence[Branch]) -> None:
         fresh = {
             t.leaf: (problem, t) for problem, t in zip(problems, traces, strict=True) if t.leaf not in self._claims
         }
-        claims = [(problem, t, claim) for problem, t in fresh.values() for claim in claims_of(self.generator, t)]
+        asked = [Asked(problem, t, claim) for problem, t in fresh.values() for claim in claims_of(self.generator, t)]
         self._claims |= {leaf: {} for leaf in fresh}
         unseen: dict[tuple[Node, Box], tuple[Path, Node]] = {}
-        for problem, trace, claim in claims:
+        for problem, trace, claim in asked:
             if (trace.start, claim.box) not in self._features:
                 unseen.setdefault((trace.start, claim.box), (problem.image, trace.leaf))
         if unseen:
@@ -95,8 +129,10 @@ class LookScorer:
             self._features.update(zip(unseen, features, strict=True))
             for _, leaf in unseen.values():
                 self._unpaid[leaf] = self._unpaid.get(leaf, 0) + tokens
-        if claims:
-            features = torch.stack([self._features[trace.start, claim.box] for _, trace, claim in claims])
-            words = [word_ids(claim.words, problem.query) for problem, _, claim in claims]
-            for (_, trace, claim), quality in zip(claims, self.look.head.qualities(features, words), strict=True):
-                self._claims[trace.leaf][claim] = quality
+        said = self._expected(asked, [self._features[trace.start, claim.box] for _, trace, claim in asked])
+        for (_, trace, claim), (quality, *_) in zip(asked, said, strict=True):
+            self._claims[trace.leaf][claim] = quality
+
+    def _expected(self, asked: Sequence[Asked], features: list[Tensor]) -> list[list[float]]:
+        words = [word_ids(claim.words, question.query) for question, _, claim in asked]
+        return self.look.head.expected(torch.stack(features), words) if asked else []

@@ -11,7 +11,7 @@ import pandas as pd
 
 from georeason.evaluation.bootstrap import Estimate, Rates
 from georeason.evaluation.tables import estimate_table
-from georeason.geosolver.search.rules import RULES, SECOND_LOOK, Validated
+from georeason.geosolver.search.rules import MENDED, RULES, SECOND_LOOK, Validated
 from georeason.geosolver.search.sampling import best_of_n
 from georeason.geosolver.search.stored import StoredTrace, budgets, rescored, stored_traces
 from georeason.geosolver.tasks.metrics import MEANS, mean_rates, task_rates, task_scores
@@ -23,7 +23,8 @@ from georeason.runs.folders import Run
 from georeason.support.files import read_json
 
 STRATEGIES = ("greedy", "self_consistency", "best_of_n", "weighted_vote", "beam", "adaptive", "pass_at_n")
-WITH_LOOK, VALIDATED = (SECOND_LOOK, "second_look_beam", "second_look_adaptive"), "validated"
+LOOK_BEAM, LOOK_ADAPTIVE, VALIDATED = "second_look_beam", "second_look_adaptive", "validated"
+WITH_LOOK = (SECOND_LOOK, LOOK_BEAM, MENDED, LOOK_ADAPTIVE)
 UNVERIFIED = ("greedy", "self_consistency", "pass_at_n")
 Choose = Callable[[Problem, Sequence[StoredTrace]], int]
 
@@ -52,7 +53,8 @@ class Searched:
         self.budget = main.inputs["search_budget"]
         self.score = TraceScore(main.inputs["search_aggregate"], main.inputs.get("search_likelihood", 0))
         self.names = [name for name in STRATEGIES if run or name in UNVERIFIED]
-        self.names[-1:-1] = [*(WITH_LOOK if look else ()), *([VALIDATED] if rules else ())]
+        looked = [name for name in WITH_LOOK if look and (look.folder / _source(name, self.budget)).is_dir()]
+        self.names[-1:-1] = [*looked, *([VALIDATED] if rules else ())]
         self.stored = cache(lambda source, looked=False: stored_traces(look if looked and look else main, source))
         self.result = cache(self._result)
 
@@ -60,15 +62,15 @@ class Searched:
         """`pass_at_n` picks by the labels: it is the ceiling of any choice among the samples."""
         if strategy == VALIDATED:
             return self._scored([self._by_rule(p, *self.validated.rule(p.task, budget)) for p in self.test])
-        if strategy == SECOND_LOOK:
-            return self._scored([self._by_rule(problem, SECOND_LOOK, budget) for problem in self.test])
+        if strategy in (SECOND_LOOK, MENDED):
+            return self._scored([self._by_rule(problem, strategy, budget) for problem in self.test])
         choose = _oracle if strategy == "pass_at_n" else partial(_ruled, strategy if strategy in RULES else "best_of_n")
         return self.chosen(_source(strategy, budget), budget, choose, strategy not in UNVERIFIED, strategy in WITH_LOOK)
 
     def budgets(self, strategy: str) -> list[int]:
         """Those at which it can be scored."""
         small_beams = self.run and self.run.inputs.get("search_small_beams", True)
-        once = strategy in WITH_LOOK[1:] or (strategy == "beam" and not small_beams)
+        once = strategy in (LOOK_BEAM, LOOK_ADAPTIVE) or (strategy == "beam" and not small_beams)
         return [self.budget] if once else budgets(self.budget)
 
     def chosen(self, source: str, budget: int, choose: Choose, verified: bool = True, looked: bool = False) -> Result:
@@ -77,6 +79,9 @@ class Searched:
 
     def _by_rule(self, problem: Problem, rule: str, budget: int) -> tuple[StoredTrace, np.ndarray]:
         """As `georeason ground` chooses: among the greedy trace and one sample fewer."""
+        if rule == MENDED:
+            answer = self.stored("mended", True)[0][problem.id][budgets(self.budget).index(budget)]
+            return answer, _spent([answer], verified=True)
         sources = (self.stored(source, rule == SECOND_LOOK)[0][problem.id] for source in ("greedy", "samples"))
         traces = [*chain(*sources)][:budget]
         return traces[_ruled(rule, problem, traces)], _spent(traces, rule not in UNVERIFIED)
@@ -128,7 +133,7 @@ def gains(searched: Searched) -> pd.DataFrame:
     for task in (task for task in MEANS if task in searched.result("greedy", top).metric):
         pairs = [(ours, theirs, top) for ours in searched.names[2:-1] for theirs in searched.names[:2]]
         pairs += [("adaptive", "best_of_n", n) for n in (top, searched.equal_cost(task))] if searched.run else []
-        pairs += [(WITH_LOOK[2], theirs, top) for theirs in WITH_LOOK[:2] if searched.look]
+        pairs += [(LOOK_ADAPTIVE, theirs, top) for theirs in WITH_LOOK[:-1] if theirs in searched.names]
         for ours, theirs, budget in pairs:
             a, b = searched.result(ours, top), searched.result(theirs, budget)
             share = Rates(100 * a.tokens(task).values / b.tokens(task).values, a.metric[task].n)
@@ -194,7 +199,7 @@ def process_data(searched: Searched, main: Run, others: Mapping[str, tuple[Run, 
 def _source(strategy: str, budget: int) -> str:
     """The stored traces that a strategy chooses among."""
     kind = strategy.removeprefix(f"{SECOND_LOOK}_")
-    return {"greedy": "greedy", "adaptive": "adaptive", "beam": f"beam{budget}"}.get(kind, "samples")
+    return kind if kind in ("greedy", "adaptive", "mended") else f"beam{budget}" if kind == "beam" else "samples"
 
 
 def _rescored(searched: Searched, run: Run, score: TraceScore) -> Result:

@@ -12,12 +12,11 @@ from pydantic import BaseModel
 
 from georeason.data.examples import Prediction
 from georeason.engine import Rollout
-from georeason.engine.policy import Policy
 from georeason.geosolver.search.evidence import Judged, by_evidence
 from georeason.geosolver.search.sampling import best_of_n, self_consistency
 from georeason.geosolver.tasks.metrics import task_rates
 from georeason.geosolver.tasks.problems import TASKS, Problem, Reply
-from georeason.geosolver.verifiers import Verifier, scorer_of
+from georeason.geosolver.verifiers import Scorer
 from georeason.rewards.process import TraceScore
 from georeason.runs.folders import Run
 from georeason.settings.geosolver import RULES_FILE, SearchConfig
@@ -25,13 +24,14 @@ from georeason.settings.loading import validated
 from georeason.support.files import read_versioned, write_json
 
 FORMAT = 1
-GREEDY, VOTING, SECOND_LOOK = "greedy", "self_consistency", "second_look"
+GREEDY, VOTING, SECOND_LOOK, MENDED = "greedy", "self_consistency", "second_look", "second_look_mended"
 RULES: dict[str, Callable[[str, Sequence[Judged]], int]] = {
     GREEDY: lambda task, traces: 0,
     VOTING: lambda task, traces: self_consistency(task, [t.reply for t in traces]),
     "best_of_n": lambda task, traces: best_of_n([t.score for t in traces]),
     "weighted_vote": lambda task, traces: self_consistency(task, [t.reply for t in traces], [t.score for t in traces]),
-    SECOND_LOOK: lambda task, traces: best_of_n(by_evidence(task, traces)),
+    # The second of these goes on to `mend` that trace's answer.
+    **dict.fromkeys((SECOND_LOOK, MENDED), lambda task, traces: best_of_n(by_evidence(task, traces))),
 }
 UNVERIFIED = (GREEDY, VOTING)
 LEAST_SCENES = 10
@@ -39,21 +39,19 @@ LEAST_SCENES = 10
 
 def rules_with(look: bool) -> tuple[str, ...]:
     """Those that read a second look, or else those that read a GeoPRM."""
-    return (SECOND_LOOK,) if look else ("best_of_n", "weighted_vote")
+    return (SECOND_LOOK, MENDED) if look else ("best_of_n", "weighted_vote")
 
 
 def judge_all(
-    verifier: Verifier | None,
-    generator: Policy,
+    scorer: Scorer | None,
     asked: Sequence[Any],
     traces: Sequence[Rollout],
     replies: Sequence[Reply | None],
     score: TraceScore,
 ) -> list[Judged]:
     """Finished traces, as the rules read them."""
-    if not verifier:
+    if not scorer:
         return [Judged(reply, 0.0, {}) for reply in replies]
-    scorer = scorer_of(verifier, generator)
     scores = map(score, scorer.steps(asked, traces), (fmean(trace.logprobs) for trace in traces))
     found = zip(replies, scores, traces, strict=True)
     return [Judged(reply, value if reply else 0.0, scorer.boxes(trace)) for reply, value, trace in found]

@@ -13,15 +13,15 @@ from georeason.engine import Sampling, grow
 from georeason.geosolver.look.verifier import is_look
 from georeason.geosolver.search.adaptive import adaptive
 from georeason.geosolver.search.beam import beam
-from georeason.geosolver.search.rules import RULES, VOTING, Gain, Validated, gains_of, judge_all, rules_with
+from georeason.geosolver.search.mending import Samples, adaptive_look, mend, mended_by_budget
+from georeason.geosolver.search.rules import MENDED, RULES, VOTING, Gain, Validated, gains_of, judge_all, rules_with
 from georeason.geosolver.search.sampling import greedy, sample
-from georeason.geosolver.search.splicing import adaptive_look
 from georeason.geosolver.search.state import SearchState, Trace
 from georeason.geosolver.search.stored import budgets
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.problems import Problem, of_tasks
 from georeason.geosolver.tasks.traces import read_reply
-from georeason.geosolver.verifiers import Verifier, attach_verifier, verifier_name
+from georeason.geosolver.verifiers import Verifier, attach_verifier, scorer_of, verifier_name
 from georeason.pipeline.geosolver.look import load_verifier, run_look
 from georeason.pipeline.geosolver.prm import run_prm
 from georeason.pipeline.geosolver.problems import Problems
@@ -34,7 +34,7 @@ from georeason.runs.stages import Stage
 from georeason.settings.configs import Config, Machine
 from georeason.settings.geosolver import AnswersConfig, LookSearchConfig, RulesConfig, SearchConfig
 from georeason.support import distributed
-from georeason.support.batching import batches, spread
+from georeason.support.batching import spread
 from georeason.support.errors import InputError
 from georeason.support.files import digest, read_json
 
@@ -47,14 +47,15 @@ def strategies(config: SearchConfig | LookSearchConfig) -> dict[str, tuple[Strat
     largest, beamed = config.search_budget, partial(beam, width=config.search_width)
     if isinstance(config, LookSearchConfig):
         adapting = partial(adaptive_look, budget=largest, least_gain=config.look_least_gain), largest
-        sizes = [largest]
+        sizes, more = [largest], {"mended": (partial(mended_by_budget, budget=largest), largest)}
     else:
         adapting = partial(adaptive, budget=largest, settled=config.search_settled), (largest + 1) // 2
-        sizes = budgets(largest) if config.search_small_beams else [largest]
+        sizes, more = budgets(largest) if config.search_small_beams else [largest], {}
     return {
         "greedy": (greedy, 1),
         "samples": (partial(sample, budget=largest), largest),
         "adaptive": adapting,
+        **more,
         **{f"beam{budget}": (partial(beamed, budget=budget), budget) for budget in sizes},
     }
 
@@ -158,14 +159,21 @@ def _validate(
         traces = grow(solver.backbone, solver.ask(asked), sampling, seeds)
         said = list(map(solver.prediction, asked, traces))
         replies = [read_reply(problem.task, prediction) for problem, prediction in zip(asked, said, strict=True)]
-        judged = {
-            number: batches(judge_all(verifier, solver, asked, traces, replies, trace_score(config)), count)
-            for number, verifier in [(None, None), *enumerate(verifiers)]
-        }
-        return [
-            [own[0].model_dump(), *(own[RULES[r](p.task, judged[n][row][:b])].model_dump() for r, n, b in trials)]
-            for row, (p, own) in enumerate(zip(batch, batches(said, count), strict=True))
-        ]
+        scorers = {None: None} | {number: scorer_of(verifier, solver) for number, verifier in enumerate(verifiers)}
+        judged = {n: judge_all(scorer, asked, traces, replies, trace_score(config)) for n, scorer in scorers.items()}
+
+        def chosen(rule: str, number: int | None, budget: int) -> list[Prediction]:
+            parts = (slice(first, first + budget) for first in range(0, len(asked), count))
+            questions = [
+                Samples(p, p.task, traces[part], said[part], judged[number][part])
+                for p, part in zip(batch, parts, strict=True)
+            ]
+            if rule == MENDED:
+                return [answer.said for answer in mend(scorers[number], questions)]
+            return [each.said[RULES[rule](each.task, each.judged)] for each in questions]
+
+        rows = zip(said[::count], *(chosen(*trial) for trial in trials), strict=True)
+        return [[prediction.model_dump() for prediction in row] for row in rows]
 
     def write(part: Sequence[Problem], path: Path) -> None:
         path.write_text(json.dumps(solver.in_batches(part, count, answer)))

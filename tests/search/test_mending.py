@@ -1,0 +1,101 @@
+"""With stand-ins: a policy that writes given traces, and a second look that knows where the two ships are."""
+
+import pytest
+import torch
+from support import noise_problems, tiny_backbone
+
+from georeason.data.boxes import iou, whole
+from georeason.engine import Rollout
+from georeason.geosolver.look.head import LookHead, target
+from georeason.geosolver.look.verifier import SecondLook
+from georeason.geosolver.search.mending import adaptive_look, mended_by_budget
+from georeason.geosolver.search.state import SearchState
+from georeason.geosolver.solver import Solver
+from georeason.geosolver.tasks.problems import Reply
+from georeason.geosolver.tasks.traces import read_reply
+from georeason.grounding.results import Question
+from georeason.grounding.search import Search
+from georeason.grounding.window_predictor import WindowInput, WindowPredictor
+
+SIZE, LEFT, RIGHT, WATER = (130, 70), (10, 10, 50, 30), (70, 30, 110, 60), (5, 50, 25, 65)
+OFF_LEFT, CROP_TOKENS = (26, 10, 66, 30), 5
+
+
+def look(stride):
+    """It gives each box's true IoU, and this share of the way to its ship."""
+
+    def crops(boxes):
+        truths = [max((LEFT, RIGHT), key=lambda ship: iou(ship, box)) for _, box in boxes]
+        known = [target(box, truth if iou(box, truth) else None) for (_, box), truth in zip(boxes, truths, strict=True)]
+        return torch.tensor(known) * torch.tensor([1, *[stride] * 4]), CROP_TOKENS
+
+    head = LookHead(1, 1)
+    head.expected = lambda features, _: features.tolist()
+    return SecondLook(crops, head)
+
+
+@pytest.fixture
+def searching(tmp_path, monkeypatch):
+    """From a task and the boxes of each sample, to a search's state and the numbers of the samples that it draws."""
+    solver, [problem] = Solver(tiny_backbone("qwen3_vl"), 200, "Think"), noise_problems(tmp_path, 1)
+
+    def start(task, boxes_of, stride=0.5):
+        def written(start, number):
+            drawn.append(number)
+            boxes, role = list(map(list, boxes_of(number))), "subject" if task == "grounding" else "object"
+            answer = len(boxes) if task == "counting" else ", ".join(f"{role}: {box}" for box in boxes) or "none"
+            steps = "".join(f"ship: {box}\n" for box in boxes)
+            trace = start.extend(
+                solver.trace_tokens(f"<think>{steps}</think><answer>{answer}</answer>", start.tree.view)
+            )
+            return Rollout(start, trace.leaf, [0.0] * len(trace.nodes), [0.0] * len(trace.nodes), True)
+
+        def regrow(_, stems, __, seeds, ___):
+            return [written(stem.start, seed[-1] + 1 if seed else 0) for stem, seed in zip(stems, seeds, strict=True)]
+
+        def grow(_, starts, __, seeds):
+            return [written(start, seed or 0) for start, seed in zip(starts, seeds, strict=True)]
+
+        drawn = []
+        monkeypatch.setattr("georeason.geosolver.search.state.regrow", regrow)
+        monkeypatch.setattr("georeason.grounding.window_predictor.grow", grow)
+        return SearchState(solver, look(stride), [problem.model_copy(update={"task": task})]), drawn
+
+    return start
+
+
+@pytest.mark.parametrize(("stride", "left", "crops"), [(0.5, 14, 3), (1, 10, 2), (0, 26, 1), (-0.5, 26, 2)])
+def test_a_box_moves_twice_at_most_and_only_while_it_gets_better(searching, stride, left, crops):
+    state, _ = searching("grounding", lambda _: [OFF_LEFT], stride)
+    [[answer]] = mended_by_budget(state, 1)
+    assert answer.prediction.entities[0]["box"] == pytest.approx((left, 10, left + 40, 30), abs=0.2)
+    assert answer.verified == crops * CROP_TOKENS
+
+
+def test_a_list_has_each_object_that_any_trace_found_once_and_nothing_else(searching):
+    state, _ = searching("detection", [[WATER], [OFF_LEFT, OFF_LEFT], [RIGHT, WATER], []].__getitem__, stride=1)
+    [answers] = mended_by_budget(state, 4)
+    none, one, both = (read_reply("detection", answer.prediction) for answer in answers)
+    assert none == Reply(())
+    assert list(one.boxes) == [pytest.approx(LEFT, abs=0.2)]
+    assert sorted(both.boxes) == [pytest.approx(ship, abs=0.2) for ship in (LEFT, RIGHT)]
+    assert [answer.verified // CROP_TOKENS for answer in answers] == [1, 3, 4]
+
+
+@pytest.mark.parametrize(("second_from", "budget", "sampled", "count"), [(1, 32, 8, 2), (5, 32, 12, 2), (5, 3, 3, 1)])
+def test_adaptive_search_samples_while_it_finds_more_and_counts_what_no_trace_has(
+    searching, second_from, budget, sampled, count
+):
+    state, drawn = searching("counting", lambda number: [RIGHT if number >= second_from else LEFT])
+    [[answer]] = adaptive_look(state, budget)
+    assert (drawn, read_reply("counting", answer.prediction).text) == (list(range(sampled)), str(count))
+    assert answer.verified == count * CROP_TOKENS
+
+
+@pytest.mark.parametrize(("rule", "box"), [("second_look", OFF_LEFT), ("second_look_mended", LEFT)])
+def test_ground_places_the_mended_box_in_its_window(searching, rule, box):
+    state, _ = searching("grounding", lambda _: [OFF_LEFT], stride=1)
+    image, window = state.problems[0].image, tuple(edge + 100 for edge in whole(SIZE))
+    predict = WindowPredictor(state.generator, Search(2, {"grounding": (rule, 2)}), state.scorer.look)
+    [said] = predict([WindowInput(image, window, Question(id="a", image=image, query="the ship", task="grounding"))])
+    assert (said.extent, said.confidence) == (pytest.approx([edge + 100 for edge in box], abs=0.2), 1)
