@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from contrastive_models import write_contrastive
 from PIL import Image
 from scipy import ndimage
@@ -11,7 +12,9 @@ from scipy import ndimage
 from georeason.cli import main
 from georeason.data.images import open_image
 from georeason.data.turns import Turned
-from georeason.grounding.every_object import every_object
+from georeason.geosolver.look.head import LookHead, target
+from georeason.geosolver.look.verifier import SecondLook
+from georeason.grounding.every_object import every_object, mended
 from georeason.grounding.matches import WindowPrediction
 from georeason.grounding.questions import unlabelled_examples
 from georeason.grounding.window_examples import window_examples
@@ -53,6 +56,22 @@ def test_a_crowd_is_found_one_by_one_and_a_look_alike_is_refused():
 
     _, [doubted] = every_object(Turned(scene([]), 0), 64, "it", read, likes_white)
     assert (doubted.extent, doubted.confidence) == (RED, 0.1)
+
+
+def test_a_second_look_moves_each_box_onto_its_object_and_joins_those_of_one():
+    def crops(boxes):
+        """It knows the white part of a chip."""
+        return torch.tensor([target(box, chip.getchannel("B").getbbox()) for chip, box in boxes]), 1
+
+    head, truths = LookHead(1, 1), [(0, 0, 20, 12), (110, 60, 130, 72)]
+    head.expected = lambda features, _: features.tolist()
+    drawn = [(2, 2, 14, 10), (110, 60, 120, 72), (120, 60, 130, 72)]
+    found = [WindowPrediction((0, 0, 64, 64), [{"role": "subject", "box": box}], 0.9, "") for box in drawn]
+    view, look = Turned(scene(truths), 0), SecondLook(crops, head)
+    assert [match.extent for match in mended(found, view, 64, "it", look)] == [
+        pytest.approx(b, abs=0.01) for b in truths
+    ]
+    assert mended([], view, 64, "it", look) == []
 
 
 def test_scenes_become_windows_of_which_a_verifier_keeps_some(tmp_path, monkeypatch):

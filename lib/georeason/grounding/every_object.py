@@ -8,8 +8,11 @@ from dataclasses import dataclass, replace
 
 from PIL import Image, ImageStat
 
-from georeason.data.boxes import Box, intersection, is_valid, whole, zoom
+from georeason.data.answers import Entity
+from georeason.data.boxes import Box, intersection, is_valid, remap, whole, zoom
 from georeason.data.turns import Turned
+from georeason.geosolver.look.head import word_ids
+from georeason.geosolver.look.verifier import SecondLook, Shown
 from georeason.grounding.calibration import PASSES
 from georeason.grounding.matches import WindowPrediction, among_found, merged_subjects
 from georeason.grounding.windows import grid
@@ -21,6 +24,7 @@ MAX_ASKS = 4  # of one window
 PAINTED = 1.3  # of a box's sides, or the wing of an aircraft would be found as another
 EDGE = 0.02  # of a window's side
 CROPS_AT_ONCE = 64
+SURROUNDINGS = 1.5  # of a box's sides, on each side: room for it to move, and for its crop
 Read = Callable[[Turned, Sequence[Box]], list[WindowPrediction]]
 
 
@@ -57,6 +61,25 @@ def every_object(
         latest = {box: latest[box] for box in sorted(latest.keys() - todo)}
     others = sorted((p for p in predictions if p.entities), key=lambda p: -p.confidence)
     return predictions, found or others[:1]
+
+
+def mended(
+    found: Sequence[WindowPrediction], view: Turned, side: int, query: str, look: SecondLook
+) -> list[WindowPrediction]:
+    """With each box where a second look moves it. Boxes around parts of one object may so become one."""
+    moved, words = list[WindowPrediction](), word_ids(query, query)
+    for some in batches(found, CROPS_AT_ONCE):
+        parts = [window(match.extent, view.size, SURROUNDINGS) or whole(view.size) for match in some]
+        chips = [view.crop(part) for part in parts]
+        boxes = [
+            Shown(chip, chip.size, remap(match.extent, part, whole(chip.size)), words)
+            for match, part, chip in zip(some, parts, chips, strict=True)
+        ]
+        features, _ = look.crops([(each.image, each.box) for each in boxes])
+        for match, part, each, better in zip(some, parts, boxes, look.moved(boxes, features), strict=True):
+            subject = Entity(role="subject", box=remap(better.box, whole(each.size), part))
+            moved.append(replace(match, entities=[subject]))
+    return merged_subjects(moved, side)
 
 
 def _is_cut(prediction: WindowPrediction, size: tuple[int, int], side: int) -> bool:

@@ -19,12 +19,13 @@ from georeason.data.images import image_size, is_picture, open_scene
 from georeason.data.in_memory import AnyImage, as_file
 from georeason.data.north import north_turn
 from georeason.data.turns import Turned, turn_box, turn_size, undoing
+from georeason.geosolver.look.verifier import SecondLook
 from georeason.geosolver.prm import GeoPRM
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.chats import task_asked
 from georeason.grounding import windows
 from georeason.grounding.calibration import thresholds
-from georeason.grounding.every_object import every_object
+from georeason.grounding.every_object import every_object, mended
 from georeason.grounding.matches import WindowPrediction, distinct_subjects, matches
 from georeason.grounding.options import Options
 from georeason.grounding.outlines import with_masks
@@ -55,7 +56,8 @@ class Grounder:
         self.model = find_model(model, **{name: options.pop(name) for name in READING if name in options})
         self.options = Options.checked(options)
         search = Search.of(self.model.run, self.options)
-        prm = load_verifier(model_run(self.options.prm)) if self.options.prm and search.verifies else None
+        wanted = search.verifies or self.options.verifier
+        prm = load_verifier(model_run(self.options.prm)) if self.options.prm and wanted else None
         self.policy = self.model.load()
         if isinstance(prm, GeoPRM) and not isinstance(self.policy, Solver):
             raise InputError("GeoPRM judges steps, which this model does not write. Give a GeoSolver run, or no --prm.")
@@ -63,7 +65,8 @@ class Grounder:
             policy.vision.keep_only(CACHE_GIB)
         if search.notice:
             print(search.notice, file=sys.stderr)
-        self.predict = WindowPredictor(self.policy, search, prm)
+        self.predict = WindowPredictor(self.policy, search, prm if search.verifies else None)
+        self.look = prm if isinstance(prm, SecondLook) else None
         self.thresholds = thresholds(self.model.run, self.options)
         name = self.options.verifier
         self.verifier = ContrastiveVerifier(name, side=self.options.verifier_side) if name else None
@@ -179,6 +182,7 @@ class Grounder:
         if self.verifier:
             read = partial(self._read, question=question)
             said, objects = every_object(view, self.side, question.query, read, self.verifier)
+            objects = mended(objects, view, self.side, question.query, self.look) if self.look else objects
             return self._result(question, view.turn, said, objects)
         predictions = self._read(view, windows.grid(view.size, self.side), question)
         found, seen = matches(predictions, self.side), {prediction.window for prediction in predictions}

@@ -38,11 +38,12 @@ class Crops:
     encode: Encoder
     side: int
 
-    def __call__(self, boxes: Sequence[tuple[Path, Box]]) -> tuple[Tensor, int]:
+    def __call__(self, boxes: Sequence[tuple[Path | Image.Image, Box]]) -> tuple[Tensor, int]:
         """The features `[boxes, cells, width]` of one box or more, and the tokens that each took of the encoder."""
         opened, parts = lru_cache(maxsize=1)(open_image), []
         for batch in batches(boxes, CROPS_PER_PASS):
-            tokens = self.encode([crop(opened(image), box, self.side) for image, box in batch]).float()
+            crops = [crop(opened(image) if isinstance(image, Path) else image, box, self.side) for image, box in batch]
+            tokens = self.encode(crops).float()
             across = math.isqrt(tokens.shape[1])
             grid = tokens[:, : across**2].mT.unflatten(2, (across, across))
             parts.append(F.adaptive_avg_pool2d(grid, min(across, GRID)).flatten(2).mT)

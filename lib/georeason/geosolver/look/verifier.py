@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -32,6 +33,13 @@ class Asked(NamedTuple):
     claim: Claim
 
 
+class Shown(NamedTuple):
+    image: Path | Image.Image
+    size: tuple[int, int]
+    box: Box
+    words: list[int]  # from `word_ids`
+
+
 class Moved(NamedTuple):
     box: Box
     quality: float
@@ -42,6 +50,26 @@ class Moved(NamedTuple):
 class SecondLook:
     crops: Crops
     head: LookHead
+
+    def moved(self, boxes: Sequence[Shown], features: Tensor) -> list[Moved]:
+        """Each box goes to where the head expects its object, for as long as the new crop has a higher quality.
+
+        `features` are those of the boxes' crops.
+        """
+        said = self.head.expected(features, [each.words for each in boxes])
+        best = [Moved(each.box, quality, 0) for each, (quality, *_) in zip(boxes, said, strict=True)]
+        edges = {number: values[1:] for number, values in enumerate(said)}  # of the boxes that go on
+        for _ in range(MOVES):
+            tried = {n: intersection(corrected(best[n].box, edges[n]), whole(boxes[n].size)) for n in edges}
+            if not (tried := {n: box for n, box in tried.items() if is_valid(box) and iou(box, best[n].box) < SETTLED}):
+                break
+            features, tokens = self.crops([(boxes[number].image, box) for number, box in tried.items()])
+            said, edges = self.head.expected(features, [boxes[number].words for number in tried]), {}
+            for (number, box), (quality, *further) in zip(tried.items(), said, strict=True):
+                best[number] = best[number]._replace(tokens=best[number].tokens + tokens)
+                if quality > best[number].quality:
+                    best[number], edges[number] = best[number]._replace(box=box, quality=quality), further
+        return best
 
 
 def open_crops(
@@ -94,25 +122,11 @@ class LookScorer:
         return self._unpaid.pop(trace.leaf, 0)
 
     def moved(self, asked: Sequence[Asked]) -> list[Moved]:
-        """Each box goes to where the head expects its object, for as long as the new crop has a higher quality.
-
-        The boxes are those of traces that `steps` has read.
-        """
-        said = self._expected(asked, [self._features[trace.start, claim.box] for _, trace, claim in asked])
-        best = [Moved(each.claim.box, quality, 0) for each, (quality, *_) in zip(asked, said, strict=True)]
-        edges = {number: values[1:] for number, values in enumerate(said)}  # of the boxes that go on
-        for _ in range(MOVES):
-            images = {number: whole(asked[number].trace.leaf.tree.view.size) for number in edges}
-            tried = {n: intersection(corrected(best[n].box, edges[n]), images[n]) for n in edges}
-            if not (tried := {n: box for n, box in tried.items() if is_valid(box) and iou(box, best[n].box) < SETTLED}):
-                break
-            features, tokens = self.look.crops([(asked[number].question.image, box) for number, box in tried.items()])
-            said, edges = self._expected([asked[number] for number in tried], list(features)), {}
-            for (number, box), (quality, *further) in zip(tried.items(), said, strict=True):
-                best[number] = best[number]._replace(tokens=best[number].tokens + tokens)
-                if quality > best[number].quality:
-                    best[number], edges[number] = best[number]._replace(box=box, quality=quality), further
-        return best
+        """Boxes of traces that `steps` has read."""
+        boxes = [
+            Shown(q.image, t.leaf.tree.view.size, claim.box, word_ids(claim.words, q.query)) for q, t, claim in asked
+        ]
+        return self.look.moved(boxes, self._stacked(asked)) if asked else []
 
     def _check(self, problems: Sequence[Example], traces: Sequence[Branch]) -> None:
         fresh = {
@@ -129,10 +143,10 @@ class LookScorer:
             self._features.update(zip(unseen, features, strict=True))
             for _, leaf in unseen.values():
                 self._unpaid[leaf] = self._unpaid.get(leaf, 0) + tokens
-        said = self._expected(asked, [self._features[trace.start, claim.box] for _, trace, claim in asked])
+        words = [word_ids(claim.words, problem.query) for problem, _, claim in asked]
+        said = self.look.head.expected(self._stacked(asked), words) if asked else []
         for (_, trace, claim), (quality, *_) in zip(asked, said, strict=True):
             self._claims[trace.leaf][claim] = quality
 
-    def _expected(self, asked: Sequence[Asked], features: list[Tensor]) -> list[list[float]]:
-        words = [word_ids(claim.words, question.query) for question, _, claim in asked]
-        return self.look.head.expected(torch.stack(features), words) if asked else []
+    def _stacked(self, asked: Sequence[Asked]) -> Tensor:
+        return torch.stack([self._features[trace.start, claim.box] for _, trace, claim in asked])
