@@ -138,7 +138,9 @@ def test_a_second_look_guides_search_training_and_ground(experiment):
     assert table["second_look", "all", "verifier_tokens"] == pytest.approx(crops)
     assert table["second_look_mended", "all", "generated_tokens"] == table["second_look", "all", "generated_tokens"]
     shutil.rmtree(searched.look.folder / "mended")  # as version 0.6 stored it
-    assert set(searched.names) - set(search.Searched(searched.look, test, rules=rules).names) == {"second_look_mended"}
+    older = search.Searched(searched.look, test, rules=rules)
+    assert set(searched.names) - set(older.names) == {"second_look_mended"}
+    assert {gain.rule for gain in older.validated.gains} < set(older.names)
     looking = Experiment(experiment.settings.model_copy(update={"solver_verifier": "second_look"}), experiment.data)
     assert run_alignment(looking).inputs["prm"] == look.key
     grounder = Grounder(policy, budget=2, prm=look.folder, rule="second_look_mended")

@@ -96,7 +96,7 @@ def add_commands(commands: Any) -> None:
     add_model_options(in_words)
     for command, run in ((asking, ground), (in_words, ask), (calibrating, calibrate)):
         command.add_argument("--budget", type=int, help="search: a rule chooses among this many answers")
-        command.add_argument("--rule", help="such as second_look; default: the validated one, or else greedy")
+        command.add_argument("--rule", help="such as second_look_mended; default: the validated one, or else greedy")
         command.add_argument("--prm", type=Path, metavar="RUN", help="a second look or a GeoPRM, to judge the answers")
         command.add_argument("--window", type=int, metavar="PIXELS", help="default: the size of its training images")
         command.add_argument("--bands", type=int, nargs="+", metavar="N", help="a raster's red, green and blue, or one")

@@ -54,6 +54,8 @@ class Searched:
         self.score = TraceScore(main.inputs["search_aggregate"], main.inputs.get("search_likelihood", 0))
         self.names = [name for name in STRATEGIES if run or name in UNVERIFIED]
         looked = [name for name in WITH_LOOK if look and (look.folder / _source(name, self.budget)).is_dir()]
+        # A run that is kept from version 0.6 has no mended answers for that rule to choose.
+        self.validated.gains = [gain for gain in self.validated.gains if gain.rule != MENDED or MENDED in looked]
         self.names[-1:-1] = [*looked, *([VALIDATED] if rules else ())]
         self.stored = cache(lambda source, looked=False: stored_traces(look if looked and look else main, source))
         self.result = cache(self._result)
