@@ -92,10 +92,22 @@ def test_adaptive_search_samples_while_it_finds_more_and_counts_what_no_trace_ha
     assert answer.verified == count * CROP_TOKENS
 
 
+def grounded(state, rule, budget):
+    """In a window at (100, 100)."""
+    [problem], window = state.problems, tuple(edge + 100 for edge in whole(SIZE))
+    predict = WindowPredictor(state.generator, Search(budget, {problem.task: (rule, budget)}), state.scorer.look)
+    question = Question(id="a", image=problem.image, query="the ship", task=problem.task)
+    return predict([WindowInput(problem.image, window, question)])[0]
+
+
+@pytest.mark.parametrize("budget", [1, 2])
 @pytest.mark.parametrize(("rule", "box"), [("second_look", OFF_LEFT), ("second_look_mended", LEFT)])
-def test_ground_places_the_mended_box_in_its_window(searching, rule, box):
+def test_ground_places_the_mended_box_in_its_window(searching, rule, box, budget):
     state, _ = searching("grounding", lambda _: [OFF_LEFT], stride=1)
-    image, window = state.problems[0].image, tuple(edge + 100 for edge in whole(SIZE))
-    predict = WindowPredictor(state.generator, Search(2, {"grounding": (rule, 2)}), state.scorer.look)
-    [said] = predict([WindowInput(image, window, Question(id="a", image=image, query="the ship", task="grounding"))])
-    assert (said.extent, said.confidence) == (pytest.approx([edge + 100 for edge in box], abs=0.2), 1)
+    assert grounded(state, rule, budget).extent == pytest.approx([edge + 100 for edge in box], abs=0.2)
+
+
+def test_a_mended_counts_confidence_is_the_share_of_samples_that_give_it(searching):
+    state, _ = searching("counting", [[LEFT], [RIGHT], [LEFT], [LEFT]].__getitem__)
+    said = grounded(state, "second_look_mended", 4)
+    assert (said.completion.endswith("<answer>2</answer>"), said.confidence) == (True, 0)

@@ -74,30 +74,33 @@ class WindowPredictor:
         replies = list(map(reply_of, (window.question for window in inputs), map(_placed, own, said, sizes)))
         scorer = scorer_of(self.verifier, policy) if self.verifier else None
         judged = judge_all(scorer, asked, traces, replies, search.score)
-        if budget == 1:
-            trust = [j.score if scorer else math.exp(fmean(t.logprobs)) for j, t in zip(judged, traces, strict=True)]
-            return list(map(_placed, inputs, said, sizes, trust))
         parts = zip(*(batches(each, budget) for each in (traces, said, judged)), strict=True)
         questions = [
             Samples(e, task_of(window.question), *part) for (window, e), part in zip(pairs, parts, strict=True)
         ]
-        chosen, confidences = self._chosen(scorer, questions)
-        return list(map(_placed, inputs[::budget], chosen, sizes[::budget], confidences))
+        chosen, trust = self._chosen(scorer, questions)
+        if budget == 1:
+            trust = [j.score if scorer else math.exp(fmean(t.logprobs)) for j, t in zip(judged, traces, strict=True)]
+        return list(map(_placed, inputs[::budget], chosen, sizes[::budget], trust))
 
     def _chosen(self, scorer: Scorer | None, questions: Sequence[Samples]) -> tuple[list[Prediction], list[float]]:
         """A search's confidence is the share of its answers that agree. A rule says "not here" if most of them do."""
-        chosen, confidences, mending = [], [], dict[int, Samples]()
+        chosen, mending = list[tuple[Prediction, Reply | None]](), dict[int, Samples]()
         for row, (question, task, traces, said, judged) in enumerate(questions):
-            (rule, budget), replies = self.search.rules[task], [trace.reply for trace in judged]
+            (rule, budget), replies = self.search.rules.get(task, (GREEDY, 1)), [trace.reply for trace in judged]
             refused = rule != GREEDY and 2 * replies[:budget].count(None) > budget
-            best = replies[number := replies.index(None) if refused else RULES[rule](task, judged[:budget])]
-            chosen.append(said[number])
-            confidences.append(sum(is_correct(task, outcome(task, r, [best])) for r in replies if best) / len(said))
+            best = replies.index(None) if refused else RULES[rule](task, judged[:budget])
+            chosen.append((said[best], replies[best]))
             if rule == MENDED and not refused:
                 mending[row] = Samples(question, task, traces[:budget], said[:budget], judged[:budget])
         for row, answer in zip(mending, mend(scorer, list(mending.values())) if mending else (), strict=True):
-            chosen[row] = answer.said
-        return chosen, confidences
+            chosen[row] = answer.said, read_reply(questions[row].task, answer.said) or chosen[row][1]
+        return [said for said, _ in chosen], [_agreeing(q, r) for q, (_, r) in zip(questions, chosen, strict=True)]
+
+
+def _agreeing(samples: Samples, chosen: Reply | None) -> float:
+    task = samples.task
+    return fmean(is_correct(task, outcome(task, trace.reply, [chosen])) for trace in samples.judged) if chosen else 0.0
 
 
 def _placed(window: WindowInput, said: Prediction, size: tuple[int, int], confidence: float = 0) -> WindowPrediction:
