@@ -247,13 +247,13 @@ def test_files_of_queries_calibration_and_scoring(run, asked, tmp_path, capsys, 
     run = replace(run, folder=tmp_path / "copy" / run.folder.relative_to(run.profile_folder))
     scene(BOX).save(tmp_path / "ship.png")
     scene((0, 0, 8, 8)).save(tmp_path / "speck.png")
-    place = window_predictor.WindowPredictor._placed
+    place = window_predictor._placed
 
     def doubting_specks(*given):
         prediction = place(*given)
         return replace(prediction, confidence=prediction.entities[0]["box"][2] / 100)
 
-    monkeypatch.setattr(window_predictor.WindowPredictor, "_placed", doubting_specks)
+    monkeypatch.setattr(window_predictor, "_placed", doubting_specks)
     truths = {"ship": [{"role": "subject", "box": BOX}], "speck": []}
     examples = [
         Example(id=n, image=tmp_path / f"{n}.png", query="it", split="val", entities=e) for n, e in truths.items()

@@ -127,10 +127,10 @@ def test_the_head_learns_how_well_a_box_fits_and_of_which_class(tmp_path):
     targets = torch.tensor([target(claim.box, objects[claim.words]) for claim in claims])
     head = fit_head(features[100:], torch.tensor(words[100:]), targets[100:], 150)
     said, truths = np.array(head.expected(features[:100], words[:100])), [objects[c.words] for c in claims[:100]]
-    before = np.array([iou(claim.box, truth) for claim, truth in zip(claims, truths, strict=True)])
+    before = np.array([iou(claim.box, truth) for claim, truth in zip(claims[:100], truths, strict=True)])
     assert (said[:, 0] - before).std() < 0.5 * targets[:, 0].std()
     after = np.array(
-        [iou(corrected(c.box, values[1:]), truth) for c, values, truth in zip(claims, said, truths, strict=True)]
+        [iou(corrected(c.box, values[1:]), truth) for c, values, truth in zip(claims[:100], said, truths, strict=True)]
     )
     assert (after - before)[before > 0.2].mean() > 0.03
 
