@@ -78,13 +78,15 @@ class WindowPredictor:
         questions = [
             Samples(e, task_of(window.question), *part) for (window, e), part in zip(pairs, parts, strict=True)
         ]
-        chosen, trust = self._chosen(scorer, questions)
+        chosen, answers = zip(*self._chosen(scorer, questions), strict=True)
         if budget == 1:
             trust = [j.score if scorer else math.exp(fmean(t.logprobs)) for j, t in zip(judged, traces, strict=True)]
+        else:
+            trust = list(map(_agreeing, questions, answers))
         return list(map(_placed, inputs[::budget], chosen, sizes[::budget], trust))
 
-    def _chosen(self, scorer: Scorer | None, questions: Sequence[Samples]) -> tuple[list[Prediction], list[float]]:
-        """A search's confidence is the share of its answers that agree. A rule says "not here" if most of them do."""
+    def _chosen(self, scorer: Scorer | None, questions: Sequence[Samples]) -> list[tuple[Prediction, Reply | None]]:
+        """A rule says "not here" if most of the answers do."""
         chosen, mending = list[tuple[Prediction, Reply | None]](), dict[int, Samples]()
         for row, (question, task, traces, said, judged) in enumerate(questions):
             (rule, budget), replies = self.search.rules.get(task, (GREEDY, 1)), [trace.reply for trace in judged]
@@ -95,10 +97,11 @@ class WindowPredictor:
                 mending[row] = Samples(question, task, traces[:budget], said[:budget], judged[:budget])
         for row, answer in zip(mending, mend(scorer, list(mending.values())) if mending else (), strict=True):
             chosen[row] = answer.said, read_reply(questions[row].task, answer.said) or chosen[row][1]
-        return [said for said, _ in chosen], [_agreeing(q, r) for q, (_, r) in zip(questions, chosen, strict=True)]
+        return chosen
 
 
 def _agreeing(samples: Samples, chosen: Reply | None) -> float:
+    """A search's confidence: the share of its answers that agree."""
     task = samples.task
     return fmean(is_correct(task, outcome(task, trace.reply, [chosen])) for trace in samples.judged) if chosen else 0.0
 
