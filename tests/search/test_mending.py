@@ -36,18 +36,18 @@ def look(stride):
 
 @pytest.fixture
 def searching(tmp_path, monkeypatch):
-    """From a task and the boxes of each sample, to a search's state and the numbers of the samples that it draws."""
+    """From a task and the boxes of each sample, to a search's state and the number and length of each that it draws."""
     solver, [problem] = Solver(tiny_backbone("qwen3_vl"), 200, "Think"), noise_problems(tmp_path, 1)
 
     def start(task, boxes_of, stride=0.5):
         def written(start, number):
-            drawn.append(number)
             boxes, role = list(map(list, boxes_of(number))), "subject" if task == "grounding" else "object"
             answer = len(boxes) if task == "counting" else ", ".join(f"{role}: {box}" for box in boxes) or "none"
             steps = "".join(f"ship: {box}\n" for box in boxes)
             trace = start.extend(
                 solver.trace_tokens(f"<think>{steps}</think><answer>{answer}</answer>", start.tree.view)
             )
+            drawn.append((number, len(trace.nodes)))
             return Rollout(start, trace.leaf, [0.0] * len(trace.nodes), [0.0] * len(trace.nodes), True)
 
         def regrow(_, stems, __, seeds, ___):
@@ -88,8 +88,9 @@ def test_adaptive_search_samples_while_it_finds_more_and_counts_what_no_trace_ha
 ):
     state, drawn = searching("counting", lambda number: [RIGHT if number >= second_from else LEFT])
     [[answer]] = adaptive_look(state, budget)
-    assert (drawn, read_reply("counting", answer.prediction).text) == (list(range(sampled)), str(count))
-    assert answer.verified == count * CROP_TOKENS
+    numbers, lengths = map(list, zip(*drawn, strict=True))
+    assert (numbers, read_reply("counting", answer.prediction).text) == (list(range(sampled)), str(count))
+    assert (answer.generated, answer.verified) == (sum(lengths), count * CROP_TOKENS)
 
 
 def grounded(state, rule, budget):

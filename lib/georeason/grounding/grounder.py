@@ -19,7 +19,7 @@ from georeason.data.images import image_size, is_picture, open_scene
 from georeason.data.in_memory import AnyImage, as_file
 from georeason.data.north import north_turn
 from georeason.data.turns import Turned, turn_box, turn_size, undoing
-from georeason.geosolver.look.verifier import SecondLook
+from georeason.geosolver.look.verifier import SecondLook, is_look
 from georeason.geosolver.prm import GeoPRM
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.chats import task_asked
@@ -56,8 +56,9 @@ class Grounder:
         self.model = find_model(model, **{name: options.pop(name) for name in READING if name in options})
         self.options = Options.checked(options)
         search = Search.of(self.model.run, self.options)
-        wanted = search.verifies or self.options.verifier
-        prm = load_verifier(model_run(self.options.prm)) if self.options.prm and wanted else None
+        judge = model_run(self.options.prm) if self.options.prm else None
+        moves_boxes = judge and self.options.verifier and is_look(judge)
+        prm = load_verifier(judge) if judge and (search.verifies or moves_boxes) else None
         self.policy = self.model.load()
         if isinstance(prm, GeoPRM) and not isinstance(self.policy, Solver):
             raise InputError("GeoPRM judges steps, which this model does not write. Give a GeoSolver run, or no --prm.")

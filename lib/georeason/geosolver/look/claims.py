@@ -24,15 +24,11 @@ class Claim(NamedTuple):
     step: int
 
 
-def step_tokens(policy: Policy, trace: Branch) -> list[tuple[int, ...]]:
+def steps_of(policy: Policy, trace: Branch) -> list[str]:
     """A policy that does not reason in steps takes one."""
     tokens = trace.tokens
     ends = policy.step_ends(tokens) if isinstance(policy, Solver) else [len(tokens) - 1]
-    return [tuple(tokens[start + 1 : end + 1]) for start, end in pairwise([-1, *ends])]
-
-
-def steps_of(policy: Policy, trace: Branch) -> list[str]:
-    return [policy.backbone.decode(list(step)) for step in step_tokens(policy, trace)]
+    return [policy.backbone.decode(tokens[start + 1 : end + 1]) for start, end in pairwise([-1, *ends])]
 
 
 def claims_of(policy: Policy, trace: Branch) -> list[Claim]:
