@@ -18,7 +18,7 @@ from torch.testing import assert_close
 
 from georeason.engine import Branch, Node, Sampling, Tree, attention, grow, logprobs, micro_batches, score
 from georeason.engine.pack import pack
-from georeason.kernels import merging
+from georeason.kernels import lean, merging
 from georeason.train.adapters import new_adapter
 
 pytestmark = pytest.mark.slow
@@ -52,8 +52,9 @@ def test_score_equals_plain_forward_passes(backbone, seed, block, monkeypatch):
 @pytest.mark.parametrize(("checkpointing", "large"), [(False, False), (True, False), (False, True)])
 def test_score_has_the_gradients_of_plain_forward_passes(backbone, checkpointing, large, monkeypatch):
     if large:  # the adapter is not merged, and each MLP works in parts
-        for name, value in {"MAX_BYTES": 0, "PART_BYTES": 0, "LEAST_ROWS": 23}.items():
-            monkeypatch.setattr(merging, name, value)
+        monkeypatch.setattr(merging, "MAX_BYTES", 0)
+        monkeypatch.setattr(lean, "PART_BYTES", 0)
+        monkeypatch.setattr(lean, "LEAST_ROWS", 23)
     monkeypatch.setattr(attention, "BLOCK", 16)
     monkeypatch.setattr(logprobs, "CHUNK", 2000)
     adapter = new_adapter(backbone, rank=4, alpha=8)

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 import torch
@@ -18,7 +19,7 @@ def ran(monkeypatch):
     ran = []
 
     def execute(name, values, settings, stages=()):
-        ran.append((name[:2], settings.seed, settings.solver_ablations))
+        ran.append((name[:2], settings.seed, settings.ablation or settings.solver_ablations))
 
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(parallel_sweep, "ProcessPoolExecutor", lambda workers, *_: ThreadPoolExecutor(workers))
@@ -31,25 +32,31 @@ def reproduce_all(out, *settings):
     return main(["reproduce", "all", "profile=smoke", f"out={out}", "solver_ablations=true", *settings])
 
 
-def test_geosolver_runs_beside_the_rest_and_its_main_runs_come_first(tmp_path, monkeypatch, ran):
-    searching, record = threading.Event(), sweep.execute
+def test_every_notebook_runs_after_those_that_it_needs(tmp_path, ran):
+    assert reproduce_all(tmp_path, "seed=3 4") == 0
+    names = ("grpo_only", "no_tag_reward", "no_relation_reward", "count_missed")
+    ablations = [("03", seed, name) for seed in (3, 4) for name in names]
+    main_runs, others = [("05", 3, False), ("05", 4, False)], [("05", 3, True), ("05", 4, True), ("06", 3, False)]
+    orders = [(main_runs, others, [("06", 3, True)]), (["table2"], ablations, [("07", 4, True)])]
+    orders.append((["table2"], [("04", 3, True), ("04", 4, True)]))
+    assert sorted(ran, key=str) == sorted({job for order in orders for jobs in order for job in jobs}, key=str)
+    for earlier, later in (pair for order in orders for pair in pairwise(order)):
+        assert max(map(ran.index, earlier)) < min(map(ran.index, later))
+    assert (tmp_path / "smoke" / "report.html").exists()
 
-    def execute(name, *rest):
-        record(name, *rest)
-        if name == sweep.SEARCH:
-            searching.set()
 
-    def table(name, *_):
-        assert searching.wait(60)
-        ran.append(name)
+def test_one_long_job_holds_up_no_other(tmp_path, monkeypatch, ran):
+    searched, record = threading.Event(), sweep.execute
+
+    def execute(name, values, settings, stages=()):
+        record(name, values, settings)
+        if name == sweep.SEARCH and settings.solver_ablations:
+            searched.set()
 
     monkeypatch.setattr(sweep, "execute", execute)
-    monkeypatch.setattr(sweep, "reproduce", table)
-    assert reproduce_all(tmp_path, "seed=3 4") == 0
-    notebooks = [("05", 3, False), ("05", 4, False), ("06", 3, True), ("05", 3, True), ("05", 4, True)]
-    assert [job for job in ran if isinstance(job, tuple)] == notebooks
-    assert [job for job in ran if isinstance(job, str)] == ["table2", "table3", "table4", "remotezero"]
-    assert (tmp_path / "smoke" / "report.html").exists()
+    monkeypatch.setattr(sweep, "reproduce", lambda *_: ran.append(searched.wait(60)))
+    assert reproduce_all(tmp_path) == 0
+    assert ran.index(True) == 4
 
 
 def test_a_failure_in_one_process_lets_the_other_finish_and_is_reported(tmp_path, monkeypatch, capsys, ran):
@@ -58,7 +65,7 @@ def test_a_failure_in_one_process_lets_the_other_finish_and_is_reported(tmp_path
 
     monkeypatch.setattr(sweep, "reproduce", table)
     assert reproduce_all(tmp_path) == 1
-    assert sorted(name for name, *_ in ran) == ["05", "05", "06"]
+    assert sorted(name for name, *_ in ran) == ["05", "05", "06", "06"]
     assert "No data." in capsys.readouterr().err
 
 

@@ -82,7 +82,7 @@ def test_a_list_has_each_object_that_any_trace_found_once_and_nothing_else(searc
     assert [answer.verified // CROP_TOKENS for answer in answers] == [1, 3, 4]
 
 
-@pytest.mark.parametrize(("second_from", "budget", "sampled", "count"), [(1, 32, 8, 2), (5, 32, 12, 2), (5, 3, 3, 1)])
+@pytest.mark.parametrize(("second_from", "budget", "sampled", "count"), [(1, 32, 12, 2), (9, 32, 20, 2), (5, 3, 3, 1)])
 def test_adaptive_search_samples_while_it_finds_more_and_counts_what_no_trace_has(
     searching, second_from, budget, sampled, count
 ):
@@ -91,6 +91,13 @@ def test_adaptive_search_samples_while_it_finds_more_and_counts_what_no_trace_ha
     numbers, lengths = map(list, zip(*drawn, strict=True))
     assert (numbers, read_reply("counting", answer.prediction).text) == (list(range(sampled)), str(count))
     assert (answer.generated, answer.verified) == (sum(lengths), count * CROP_TOKENS)
+
+
+def test_adaptive_search_crops_no_box_beside_a_checked_one_and_grounds_in_one_round(searching):
+    state, drawn = searching("grounding", lambda number: [(26 + number, 10, 66 + number, 30)], stride=1)
+    [[answer]] = adaptive_look(state, 32)
+    assert answer.prediction.entities[0]["box"] == pytest.approx(LEFT, abs=0.2)
+    assert (len(drawn), answer.verified) == (4, 2 * CROP_TOKENS)  # the first box, and where it moved to
 
 
 def grounded(state, rule, budget):

@@ -57,6 +57,8 @@ def remap(box: Box, source: Box, target: Box) -> Box:
 
 
 def iou(a: Box, b: Box) -> float:
+    if a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]:  # most pairs, and several times as quick
+        return 0.0
     shared = area(intersection(a, b))
     return shared / (area(a) + area(b) - shared) if shared else 0.0
 

@@ -14,9 +14,11 @@ from georeason.engine.pack import Pack
 from georeason.engine.recurrent import Recur, accept_trees
 from georeason.kernels.flash import FlashTreeAttention, flash_fits_trees, without_cudnn
 from georeason.kernels.fused import fused
+from georeason.kernels.lean import LeanMlp, OnlyAt, among_zeros
+from georeason.kernels.swapping import swapped
 
 NAME = "token_tree"
-BLOCK = 128
+BLOCK, SMALL_TREE = 128, 512  # tokens. Small trees take half blocks on a CPU, which then span fewer trees
 
 # (layer, queries [1, heads, length, dim], keys, values, scale) -> [1, length, heads, dim]
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
@@ -52,6 +54,37 @@ def run(
         return backbone.forward(tokens.to(device), positions.to(device), features, **ours)
 
 
+def run_pack(
+    backbone: Backbone,
+    pack: Pack,
+    wanted: Tensor,
+    features: Sequence[Tensor],
+    recur: Recur | None,
+    fresh: Tensor | None = None,
+    with_earlier: Callable[[int, Tensor, Tensor], Sequence[Tensor]] = lambda layer, *pair: pair,
+) -> Tensor:
+    """The last hidden states of a pack's tokens, of which only those at the places `wanted` may be read.
+
+    Of the other tokens, the last layer needs just the keys and values, so on a CPU it skips most of its work for them.
+    If only the places `fresh` pass through the model, `with_earlier` gives a layer's keys and values for all places.
+    """
+    places, layers = torch.arange(len(pack.tokens)) if fresh is None else fresh, backbone.model.get_decoder().layers
+    kept, attention = torch.isin(places, wanted).nonzero()[:, 0], tree_attention(pack, backbone, fresh)
+    skipping = isinstance(layers[-1].mlp, LeanMlp) and 0 < len(kept) < len(places)
+
+    def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+        k, v = with_earlier(layer, k, v)
+        if not (skipping and layer == len(layers) - 1):
+            return attention(layer, q, k, v, scale)
+        output = tree_attention(pack, backbone, places[kept])(layer, q.index_select(2, kept), k, v, scale)
+        return among_zeros(output, kept, len(places))
+
+    plain = fresh is None and not skipping  # a compiled layer must be handed the attention itself
+    with swapped([(layers[-1], "mlp", OnlyAt(layers[-1].mlp, kept))] if skipping else []):
+        tokens, positions = pack.tokens[places], pack.positions[:, places]
+        return run(backbone, tokens, positions, features, attention if plain else attend, recur)
+
+
 def tree_attention(pack: Pack, backbone: Backbone, places: Tensor | None = None) -> Attend:
     """Each token attends to its ancestors. `places` are those of the queries, if not every token asks."""
     if backbone.windows:
@@ -71,8 +104,9 @@ class PackedAttention:
 
     def __init__(self, pack: Pack, backbone: Backbone, places: Tensor | None = None, window: int | None = None) -> None:
         keys, self.masks, device = [], [], backbone.device
+        self.block = BLOCK // 2 if device.type == "cpu" and len(pack.tokens) < SMALL_TREE * len(pack.spans) else BLOCK
         reach = torch.arange(len(pack.tokens)) if backbone.causal_images else _image_ends(pack, backbone)
-        for queries in (torch.arange(len(pack.tokens)) if places is None else places).split(BLOCK):
+        for queries in (torch.arange(len(pack.tokens)) if places is None else places).split(self.block):
             near = (pack.ends[: reach[queries[-1]] + 1] > queries[0]).nonzero()[:, 0]
             mask = pack.sees(reach[queries, None], near)
             if window:
@@ -86,7 +120,7 @@ class PackedAttention:
         # One gather for all blocks: the backward pass of each gather fills a tensor the size of the pack.
         keys, values = (x.transpose(1, 2).index_select(1, self.keys).transpose(1, 2) for x in (k, v))
         blocks = zip(
-            q.split(BLOCK, 2), keys.split(self.counts, 2), values.split(self.counts, 2), self.masks, strict=True
+            q.split(self.block, 2), keys.split(self.counts, 2), values.split(self.counts, 2), self.masks, strict=True
         )
         return torch.cat([_block(*block, scale) for block in blocks]).flatten(1, 2)[None]
 

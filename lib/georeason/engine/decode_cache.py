@@ -34,8 +34,8 @@ class DecodeCache:
     Both are in fp32, because attention scores are taken by plain products, which bf16 would round.
     """
 
-    def __init__(self, pack: Pack, starts: Sequence[Node], kv_cache: KVCache, backbone: Backbone) -> None:
-        """`kv_cache` has just read the pack."""
+    def __init__(self, pack: Pack, starts: Sequence[Node], kv_cache: KVCache, backbone: Backbone, most: int) -> None:
+        """`kv_cache` has just read the pack. Rows may fork, until there are `most`."""
         device, self.windows, self.states = backbone.device, backbone.windows, dict(kv_cache.states)
         numbers = {tree: number for number, tree in enumerate(pack.spans)}
         spans = pad_sequence(list(pack.spans.values()), batch_first=True, padding_value=-1)  # [trees, span]
@@ -57,30 +57,42 @@ class DecodeCache:
 
         self.trunk, self.tail = taken(trunk), taken(tail)  # by layer: [trees or rows, kv heads, tokens, dim]
         self._latest: dict[int, tuple[Tensor, Tensor]] = {}
-        self.room = self.used
+        self.room, self.capacity = self.used, most  # the tails' space for tokens, and for rows
+        self.places = list(range(len(starts)))  # where each of the caller's rows lies here
         self.held = len(numbers)
         self._assign_slots()
 
     def step(self, backbone: Backbone, rows: list[int], tokens: Tensor, positions: Tensor) -> Tensor:
         """The hidden states after a token in each of these rows. One that forks is named twice."""
-        self._advance(rows)
+        origins = [self.places[row] for row in rows]
+        self.places = _staying(origins) if self.used < self.room else list(range(len(rows)))
+        order = sorted(range(len(rows)), key=self.places.__getitem__)
+        origins, tokens, positions = [origins[row] for row in order], tokens[order], positions[:, order]
+        self._back = torch.tensor(self.places, device=self.device)
+        self._advance(origins)
         if self.windows:
-            self.positions = torch.cat([self.positions[rows], positions.T.to(self.device)], dim=1)
-        return run(backbone, tokens, positions, [], self.decode, next_tokens(self.states) if self.states else None)
+            self.positions = torch.cat([self.positions[origins], positions.T.to(self.device)], dim=1)
+        hidden = run(backbone, tokens, positions, [], self.decode, next_tokens(self.states) if self.states else None)
+        return hidden.index_select(0, self._back)
 
-    def latest(self) -> dict[int, tuple[Tensor, Tensor]]:
-        """The last step's keys and values by layer, as the model gave them."""
-        return self._latest
+    def latest(self) -> dict[int, list[Tensor]]:
+        """The last step's keys and values by layer, shaped as the model gives them."""
+        return {layer: [x.index_select(2, self._back) for x in pair] for layer, pair in self._latest.items()}
 
     def _advance(self, rows: list[int]) -> None:
+        """Give each place the contents of the one that `rows` names for it."""
         moved, used = rows != list(range(len(self.trees))), self.used
         index = torch.tensor(rows, device=self.device)
-        if moved or used == self.room:
+        if used == self.room:
             self.room = used + ROOM
             for layer, pair in self.tail.items():
-                self.tail[layer] = [x.new_empty(len(rows), x.shape[1], self.room, x.shape[3]) for x in pair]
+                self.tail[layer] = [x.new_empty(self.capacity, x.shape[1], self.room, x.shape[3]) for x in pair]
                 for old, new in zip(pair, self.tail[layer], strict=True):
-                    new[:, :, :used] = old[:, :, :used].index_select(0, index)
+                    new[: len(rows), :, :used] = old[index, :, :used]
+        elif changed := [(place, row) for place, row in enumerate(rows) if place != row]:
+            targets, sources = torch.tensor(changed, device=self.device).T.contiguous()
+            for x in (x for pair in self.tail.values() for x in pair):
+                x[targets, :, :used] = x[sources, :, :used]
         if moved:
             self.trees = [self.trees[row] for row in rows]
             self.states = {layer: state[index] for layer, state in self.states.items()}
@@ -110,7 +122,7 @@ class DecodeCache:
     def _parts(self, layer: int, k: Tensor, v: Tensor) -> list[Part]:
         """The trunk, and then the tails."""
         self._latest[layer] = k, v
-        tail_k, tail_v = (x[:, :, : self.used] for x in self.tail[layer])
+        tail_k, tail_v = (x[: len(self.trees), :, : self.used] for x in self.tail[layer])
         tail_k[:, :, -1], tail_v[:, :, -1] = k[0].transpose(0, 1), v[0].transpose(0, 1)
         trunk_k, trunk_v = self.trunk[layer]
         return [Part(trunk_k, trunk_v, self.bias), Part(tail_k, tail_v, self.tail_bias)]
@@ -141,6 +153,13 @@ class DecodeCache:
             slotted[self.row_trees, :, self.row_slots] = rows
         products = (slotted.flatten(2, 3) @ matrices).unflatten(2, (-1, rows.shape[2]))
         return products.transpose(1, 2).flatten(0, 1) if self.slotted else products[self.row_trees, :, self.row_slots]
+
+
+def _staying(origins: list[int]) -> list[int]:
+    """A place for each row, without gaps: that of its origin if possible, since moving a row copies its tail."""
+    heirs = {origin: row for row, origin in enumerate(origins) if origin < len(origins)}
+    free = (place for place in range(len(origins)) if place not in heirs)
+    return [origin if heirs.get(origin) == row else next(free) for row, origin in enumerate(origins)]
 
 
 def _compacted(places: Tensor, kept: Tensor, device: torch.device) -> tuple[Tensor, Tensor | None]:

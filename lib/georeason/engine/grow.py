@@ -102,7 +102,7 @@ def _decode(
     packed, prefill = pack(list(row_of)), kv_cache or KVCache()
     positions = packed.positions[:, packed.places].amax(0).expand(len(packed.positions), -1)
     hidden = prefill.read(backbone, packed, starts_rows=True)[packed.places]
-    cache = DecodeCache(packed, list(row_of), prefill, backbone)
+    cache = DecodeCache(packed, list(row_of), prefill, backbone, len(starts))
     del prefill
 
     for step in range(max(rooms)):

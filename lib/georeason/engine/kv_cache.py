@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from georeason.backbones import Backbone
-from georeason.engine.attention import run, tree_attention
+from georeason.engine.attention import run_pack
 from georeason.engine.pack import Pack
 from georeason.engine.recurrent import State, tree_recurrence
 from georeason.engine.vision import features_of
@@ -29,7 +29,7 @@ class KVCache:
 
     @torch.no_grad()
     def read(self, backbone: Backbone, pack: Pack, starts_rows: bool = False) -> Tensor:
-        """The last hidden state of every token of the pack. Only new tokens are computed.
+        """A last hidden state for each token of the pack; those of its nodes may be read. Only new tokens are computed.
 
         `starts_rows` says that decoding will go on from its requested nodes.
         """
@@ -44,15 +44,15 @@ class KVCache:
         def joined(parts: list[Tensor], axis: int) -> list[Tensor]:
             return parts if order is None else [torch.cat(parts, axis).index_select(axis, order)]
 
-        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+        def with_earlier(layer: int, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
             keys, values = self.layers.get(layer, [[], []])
             [k], [v] = self.layers[layer] = [joined([*keys, k], 2), joined([*values, v], 2)]
-            return attention(layer, q, k, v, scale)
+            return k, v
 
         if len(fresh):
-            attention = tree_attention(pack, backbone, fresh)
+            nodes = torch.tensor([place for places in pack.nodes.values() for place in places.values()])
             features = features_of(backbone, (t.view for t in pack.spans if (t, "image", 0) not in self.places))
-            self.hidden.append(run(backbone, pack.tokens[fresh], pack.positions[:, fresh], features, attend, recur))
+            self.hidden.append(run_pack(backbone, pack, nodes, features, recur, fresh, with_earlier))
         else:
             self.layers = {layer: [joined(parts, 2) for parts in pair] for layer, pair in self.layers.items()}
         self.hidden = joined(self.hidden, 0)

@@ -10,6 +10,7 @@ from georeason.backbones import Backbone, View
 from georeason.data.answers import INSTRUCTION, Entity, parse_answer, parse_leniently, remap_entities, write_answer
 from georeason.data.examples import Example, Prediction, by_image
 from georeason.engine import Branch, Node, Sampling, Tree, VisionCache, grow, tokens_that_fit
+from georeason.engine.pool import slot_bytes
 from georeason.kernels.fused import kept_values
 from georeason.support import distributed
 from georeason.support.errors import InputError
@@ -19,6 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 TOKEN_BUDGET = 4096  # of a micro-batch. Batches without gradients grow and shrink with it
 CPU_BYTES = 2**27  # of a micro-batch's activations
+CPU_CACHE_BYTES = 2**29  # of a small model's keys and values; in small batches, its time would go to Python
 MAX_ROWS = 256  # examples decoded together, whatever the token budget allows
 
 
@@ -132,7 +134,8 @@ class Policy:
     def questions_at_once(self, answers: int) -> int:
         """How many fit in memory with this many answers each. Without gradients, a token needs a small part of it."""
         each = self.backbone.image_tokens + answers * self.max_new_tokens
-        room = tokens_that_fit(self.backbone) if self.backbone.head.weight.is_cuda else 8 * TOKEN_BUDGET
+        on_cpu = max(8 * TOKEN_BUDGET, CPU_CACHE_BYTES // slot_bytes(self.backbone))
+        room = tokens_that_fit(self.backbone) if self.backbone.head.weight.is_cuda else on_cpu
         return min(MAX_ROWS, max(1, room * self.token_budget // TOKEN_BUDGET // each))
 
     def within_memory(self, work: Callable[[], T]) -> T:

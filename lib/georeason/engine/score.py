@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from georeason.backbones import Backbone
-from georeason.engine.attention import run, tree_attention
+from georeason.engine.attention import run_pack
 from georeason.engine.kv_cache import KVCache
 from georeason.engine.logprobs import token_logprobs
 from georeason.engine.pack import pack
@@ -24,8 +24,7 @@ def hidden_states(backbone: Backbone, nodes: Sequence[Node], cache: KVCache | No
             hidden = cache.read(backbone, packed)
         else:
             features = features_of(backbone, (tree.view for tree in packed.spans))
-            attention, recur = tree_attention(packed, backbone), tree_recurrence(packed, backbone)
-            hidden = run(backbone, packed.tokens, packed.positions, features, attention, recur)
+            hidden = run_pack(backbone, packed, packed.places, features, tree_recurrence(packed, backbone))
     return hidden.index_select(0, packed.places.to(hidden.device))
 
 

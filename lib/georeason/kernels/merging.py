@@ -4,7 +4,6 @@ Only in fp32, since bf16 would round small updates away, and only while the copi
 The base weights are never written to.
 """
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,10 +14,10 @@ from peft.tuners import lora
 from torch import Tensor, nn
 
 from georeason.backbones import Backbone
+from georeason.kernels.lean import LeanMlp, lean_norms
 from georeason.kernels.swapping import Swap, swapped
 
 MAX_BYTES = 2**30
-PART_BYTES, LEAST_ROWS = 2**22, 512  # of an MLP's activations; with fewer rows, its products would slow down
 PACKED_FROM = 2**16  # weights; for fewer, oneDNN's call costs more than it saves
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
@@ -44,9 +43,9 @@ def merged(backbone: Backbone, inference: bool = False) -> Iterator[None]:
         for parent, name, layer in adapted
         if isinstance(layer, lora.Linear) and is_plain(layer)
     ]
-    rows = max(LEAST_ROWS, PART_BYTES // (4 * backbone.model.config.text_config.intermediate_size))
-    swaps += [] if dropping else [(layer, "mlp", _InParts(layer.mlp, rows)) for layer in decoder.layers]
-    with swapped(swaps):
+    width = backbone.model.config.text_config.intermediate_size
+    swaps += [] if dropping else [(layer, "mlp", LeanMlp(layer.mlp, width)) for layer in decoder.layers]
+    with swapped([*swaps, *lean_norms(decoder)]):
         yield
 
 
@@ -75,18 +74,6 @@ class Lora(nn.Module):
         return self.base(inputs) + F.linear(F.linear(kept, down), up)
 
 
-class _InParts(nn.Module):
-    """An MLP, on so few tokens at a time that its wide activations stay in the processor's cache."""
-
-    def __init__(self, mlp: nn.Module, rows: int) -> None:
-        super().__init__()
-        self.mlp, self.rows = mlp, rows
-
-    def forward(self, hidden: Tensor) -> Tensor:
-        parts = math.ceil(hidden.shape[-2] / self.rows)
-        return self.mlp(hidden) if parts == 1 else torch.cat([self.mlp(part) for part in hidden.chunk(parts, -2)], -2)
-
-
 class _Merged(nn.Module):
     def __init__(self, layer: lora.Linear, inference: bool) -> None:
         super().__init__()
@@ -106,7 +93,7 @@ class _Merged(nn.Module):
 
 
 class _Product(torch.autograd.Function):
-    """x (W + s B A)ᵀ, with the gradients of A and B, and never the full-size one of their product."""
+    """x (W + s B A)ᵀ, with the gradients of A and B, and that of their product only if it is the cheaper way."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor, down: Tensor, up: Tensor, scale: float) -> Any:
@@ -119,4 +106,7 @@ class _Product(torch.autograd.Function):
         inputs, weight, down, up = ctx.saved_tensors
         x, dy = inputs.flatten(0, -2), gradients[0].flatten(0, -2)
         dx = gradients[0] @ weight if ctx.needs_input_grad[0] else None
+        if weight.numel() < 2 * (down.numel() + up.numel()):
+            whole = ctx.scale * (dy.T @ x)
+            return dx, None, None, up.T @ whole, whole @ down.T, None
         return dx, None, None, ctx.scale * (up.T @ dy.T @ x), ctx.scale * (down @ x.T @ dy).T, None

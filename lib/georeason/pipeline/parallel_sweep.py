@@ -5,11 +5,12 @@ A second thread does little for a model of the demo's size, and a second job doe
 
 import os
 import time
-from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from functools import partial
 from itertools import product
 from multiprocessing import get_context
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,6 +18,13 @@ from georeason.pipeline import sweep
 from georeason.pipeline.models import describe_model
 from georeason.pipeline.report import write_page
 from georeason.settings import Settings
+
+WORKERS = 2
+
+
+class Job(NamedTuple):
+    work: Callable[[], None]
+    after: Sequence[str] = ()
 
 
 def reproduce_all(
@@ -26,10 +34,11 @@ def reproduce_all(
     if torch.get_num_threads() > 1 and all(map(has_room_for_two, plans)):
         for settings, words in product(plans, (False, True)):
             describe_model(settings, None, words)  # makes the base models, which both processes may need
-        _in_parallel([table for table in tables if table != "geosolver"], backbones, seeds, parameters)
+        _in_parallel(_jobs(tables, backbones, seeds, parameters))
         write_page(plans[-1])
     else:
-        _in_turn(tables, backbones, seeds, parameters)
+        for table in tables:
+            sweep.reproduce(table, backbones, seeds, parameters)
     sweep.say_finished("all", plans[-1], started)
 
 
@@ -39,26 +48,44 @@ def has_room_for_two(settings: Settings) -> bool:
     return alone and settings.made_here and settings.generated and not settings.data
 
 
-def _in_parallel(
-    others: Sequence[str], backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]
-) -> None:
-    """GeoSolver is the longest. After its main runs, its search and its ablations need nothing of each other."""
-    threads = torch.get_num_threads() // 2
+def _jobs(
+    tables: Sequence[str], backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]
+) -> dict[str, Job]:
+    """The long ones come first, so that short ones fill the end. No two that may run together make the same stage."""
+
+    def notebook(name: str, **settings: str) -> Callable[[], None]:
+        return partial(sweep.run_notebooks, [name], backbones, seeds, parameters | settings)
+
+    ablations = [name for table in tables for name in sweep.ablations_of(table)]
+    return {
+        "tree_grpo": Job(notebook(sweep.ALIGNMENT, solver_ablations="false")),
+        "table2": Job(partial(sweep.reproduce, "table2", backbones, seeds, parameters)),
+        "alignment": Job(notebook(sweep.ALIGNMENT), ["tree_grpo"]),
+        "search": Job(notebook(sweep.SEARCH, solver_ablations="false"), ["tree_grpo"]),
+        "verifiers": Job(notebook(sweep.SEARCH), ["alignment", "search"]),
+        **{name: Job(notebook(sweep.GRPO, ablation=name), ["table2"]) for name in ablations},
+        "remotezero": Job(notebook(sweep.REMOTEZERO), ["table2"]),
+        "tables": Job(partial(sweep.execute, sweep.TABLES, *sweep.plans(backbones, seeds, parameters)[-1]), ablations),
+    }
+
+
+def _in_parallel(jobs: Mapping[str, Job]) -> None:
+    """A failure stops only the jobs that come after it. None is queued, since it would start even after Ctrl-C."""
     print("Two notebooks run at a time, so their lines are mixed.", flush=True)
-    with ProcessPoolExecutor(2, get_context("spawn"), _limit_threads, (threads,)) as pool:
-        tables = pool.submit(_in_turn, others, backbones, seeds, parameters)
-        main_runs = parameters | {"solver_ablations": "false"}
-        pool.submit(sweep.run_notebooks, [sweep.ALIGNMENT], backbones, seeds, main_runs).result()
-        search = pool.submit(sweep.run_notebooks, [sweep.SEARCH], backbones, seeds, parameters)
-        wait([tables, search], return_when=FIRST_COMPLETED)  # a job that is queued would start even after Ctrl-C
-        ablations = pool.submit(sweep.run_notebooks, [sweep.ALIGNMENT], backbones, seeds, parameters)
-    for job in (tables, search, ablations):
-        job.result()
-
-
-def _in_turn(tables: Sequence[str], backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]) -> None:
-    for table in tables:
-        sweep.reproduce(table, backbones, seeds, parameters)
+    threads, begun = torch.get_num_threads() // WORKERS, dict[str, Future[None]]()
+    with ProcessPoolExecutor(WORKERS, get_context("spawn"), _limit_threads, (threads,)) as pool:
+        while True:
+            running = {future for future in begun.values() if not future.done()}
+            succeeded = {name for name, future in begun.items() if future not in running and not future.exception()}
+            ready = [name for name, job in jobs.items() if name not in begun and succeeded.issuperset(job.after)]
+            if ready and len(running) < WORKERS:
+                begun[ready[0]] = pool.submit(jobs[ready[0]].work)
+            elif running:
+                wait(running, return_when=FIRST_COMPLETED)
+            else:
+                break
+    for future in begun.values():
+        future.result()
 
 
 def _limit_threads(threads: int) -> None:

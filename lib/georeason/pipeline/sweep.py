@@ -26,8 +26,9 @@ from georeason.settings.geosolver import SearchConfig
 from georeason.settings.sweeps import Sweep, points
 from georeason.support.errors import InputError, raise_failures
 
+GRPO, REMOTEZERO, TABLES = "03_ear_grpo", "04_remotezero", "07_tables_figures"
 ALIGNMENT, SEARCH = "05_geoprm_tree_grpo", "06_test_time_search"
-NOTEBOOKS = {"remotezero": ["04_remotezero"], "geosolver": [ALIGNMENT, SEARCH]}  # EAR's depend on what is finished
+NOTEBOOKS = {"remotezero": [REMOTEZERO], "geosolver": [ALIGNMENT, SEARCH]}  # EAR's depend on what is finished
 PAPER_BACKBONES = {"remotezero": "qwen3-vl-8b", "geosolver": "glm-4.1v-9b"}
 SEARCHING = SearchConfig.model_fields.keys() - {"seed"}
 Plan = tuple[dict[str, Any], Settings]  # a notebook's parameters, and what they come to
@@ -55,7 +56,7 @@ def reproduce(
         if sweep or table in NOTEBOOKS:
             write_page(settings)
         else:
-            execute("07_tables_figures", values, settings)
+            execute(TABLES, values, settings)
         say_finished(table, settings, started)
     raise_failures(failures)
 
@@ -63,9 +64,14 @@ def reproduce(
 def run_notebooks(
     names: Sequence[str], backbones: Sequence[str], seeds: Sequence[str], parameters: dict[str, Any]
 ) -> None:
-    """Some of RemoteZero's or GeoSolver's, with no report."""
+    """Some of those from GRPO's to the search's, with no report."""
     _run_each(names, plans(backbones, seeds, parameters), failures := dict[str, str]())
     raise_failures(failures)
+
+
+def ablations_of(table: str) -> list[str]:
+    """The runs that it has beside Table 2's."""
+    return [name for name in ABLATION_TABLES.get(table, ()) if name not in STAGES]
 
 
 def say_finished(table: str, settings: Settings, started: float) -> None:
@@ -113,7 +119,7 @@ def _run_each(
     trained = dict[Path, Plan]()
     for values, settings in planned:
         policy = "solver_sft" if settings.solver_released else "tree_grpo"
-        last = {ALIGNMENT: policy, SEARCH: "search"}
+        last = {GRPO: "ear", ALIGNMENT: policy, SEARCH: "search"}
         folders = {name: run_folder(settings, last.get(name, f"round{settings.zero_rounds}")) for name in names}
         with _going_on(_name(settings, planned), failures):
             preflight(settings)
@@ -152,7 +158,7 @@ def _going_on(name: str, failures: dict[str, str]) -> Iterator[None]:
 
 def _train(table: str, values: dict[str, Any], data: Data) -> list[Path]:
     folders = []
-    ablations = [{"ablation": name} for name in ABLATION_TABLES.get(table, ()) if name not in STAGES]
+    ablations = [{"ablation": name} for name in ablations_of(table)]
     for parameters in (values | ablation for ablation in [{}, *ablations]):
         settings = load_settings(**parameters)
         todo = unfinished_stages(settings, data)
@@ -163,7 +169,7 @@ def _train(table: str, values: dict[str, Any], data: Data) -> list[Path]:
         if todo & {"baseline", "sft"}:
             execute("02_sft", parameters, settings, [run_folder(settings, "baseline"), run_folder(settings, "sft")])
         if "ear" in todo:
-            execute("03_ear_grpo", parameters, settings, [run_folder(settings, "ear")])
+            execute(GRPO, parameters, settings, [run_folder(settings, "ear")])
         folders.append(run_folder(settings, "ear"))
     return folders
 

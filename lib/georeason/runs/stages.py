@@ -1,5 +1,6 @@
 """A stage: reused when it has finished with the same identity, resumed when it has not, and else done anew."""
 
+import gc
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -68,7 +69,10 @@ class Stage(Generic[C]):
                     self.data.check_unchanged()
                 method = [self.method] if self.method else []
                 images = (image for example in self.data.train for image in example.all_images) if self.data else ()
-                with noting_opened_files(run, images) if self._reached.callables else nullcontext():
+                with (
+                    noting_opened_files(run, images) if self._reached.callables else nullcontext(),
+                    _old_objects_frozen(),
+                ):
                     self.work(run, self.config, Machine.of(settings), *method)
         return run
 
@@ -85,6 +89,17 @@ class Stage(Generic[C]):
             examples = (*self.data.train, *self.data.val, *self.data.test)
             folders = {self.data.path.parent, *(example.image.parent for example in examples)}
             yield from {place for folder in folders for place in (folder, *folder.parents) if Run(place).begun}
+
+
+@contextmanager
+def _old_objects_frozen() -> Iterator[None]:
+    """Trees are many small objects, so Python collects often, and would each time walk all modules and examples."""
+    gc.collect()
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def runs_so_far() -> list[Run]:

@@ -116,7 +116,7 @@ class SearchConfig(BeamConfig):
 
 
 class LookSearchConfig(BeamConfig):
-    look_least_gain: NonNegativeFloat = 0.25
+    look_least_gain: NonNegativeFloat = 0.1
 
 
 class RulesConfig(AnswersConfig):

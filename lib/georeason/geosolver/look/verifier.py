@@ -1,8 +1,10 @@
 """The second look as a verifier: a quality for each box, and from those a confidence in each step."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -96,11 +98,16 @@ def stored_look(run: Run, base: Callable[[], Policy]) -> SecondLook:
 
 
 class LookScorer:
-    """A second look following one generator's traces. It takes a box's crop once for each question."""
+    """A second look following one generator's traces. It takes a box's crop once for each question.
 
-    def __init__(self, look: SecondLook, generator: Policy) -> None:
-        self.look, self.generator = look, generator
+    A box that overlaps a cropped one by an IoU above `near` gets no crop: that one stands for it, also when it moves.
+    """
+
+    def __init__(self, look: SecondLook, generator: Policy, near: float = 1) -> None:
+        self.look, self.generator, self.near = look, generator, near
         self._features: dict[tuple[Node, Box], Tensor] = {}
+        self._cropped = defaultdict[Node, list[Box]](list)  # by question
+        self._stand_ins: dict[tuple[Node, Box], Box] = {}  # for each claimed box, the cropped one
         self._claims: dict[Node, dict[Claim, float]] = {}  # by a trace's last token
         self._unpaid: dict[Node, int] = {}
 
@@ -124,7 +131,8 @@ class LookScorer:
     def moved(self, asked: Sequence[Asked]) -> list[Moved]:
         """Boxes of traces that `steps` has read."""
         boxes = [
-            Shown(q.image, t.leaf.tree.view.size, claim.box, word_ids(claim.words, q.query)) for q, t, claim in asked
+            Shown(q.image, t.leaf.tree.view.size, self._stand_ins[t.start, claim.box], word_ids(claim.words, q.query))
+            for q, t, claim in asked
         ]
         return self.look.moved(boxes, self._stacked(asked)) if asked else []
 
@@ -136,8 +144,11 @@ class LookScorer:
         self._claims |= {leaf: {} for leaf in fresh}
         unseen: dict[tuple[Node, Box], tuple[Path, Node]] = {}
         for problem, trace, claim in asked:
-            if (trace.start, claim.box) not in self._features:
-                unseen.setdefault((trace.start, claim.box), (problem.image, trace.leaf))
+            if (key := (trace.start, claim.box)) not in self._stand_ins:
+                self._stand_ins[key] = self._stand_in(*key)
+                if self._stand_ins[key] == claim.box:
+                    self._cropped[trace.start].append(claim.box)
+                    unseen[key] = problem.image, trace.leaf
         if unseen:
             features, tokens = self.look.crops([(image, box) for (_, box), (image, _) in unseen.items()])
             self._features.update(zip(unseen, features, strict=True))
@@ -148,5 +159,9 @@ class LookScorer:
         for (_, trace, claim), (quality, *_) in zip(asked, said, strict=True):
             self._claims[trace.leaf][claim] = quality
 
+    def _stand_in(self, question: Node, box: Box) -> Box:
+        nearest = max(self._cropped[question], key=partial(iou, box), default=box) if self.near < 1 else box
+        return nearest if iou(box, nearest) > self.near else box
+
     def _stacked(self, asked: Sequence[Asked]) -> Tensor:
-        return torch.stack([self._features[trace.start, claim.box] for _, trace, claim in asked])
+        return torch.stack([self._features[t.start, self._stand_ins[t.start, claim.box]] for _, t, claim in asked])

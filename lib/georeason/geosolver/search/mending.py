@@ -4,6 +4,7 @@ A weak policy seldom gets every object right in one trace, and its boxes are a l
 each box to where it expects the object, and a list or a count is of the objects that any trace has found.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,7 +22,8 @@ from georeason.geosolver.search.stored import budgets
 from georeason.geosolver.verifiers import Scorer
 from georeason.support.batching import batches
 
-ROUND = 4  # traces
+ROUND, PATIENCE = 4, 2  # adaptive search's traces in a round, and the rounds that must find nothing for it to stop
+NEAR = 0.5  # the IoU above which adaptive search takes two boxes for one
 LISTING = ("detection", "counting")  # the tasks whose steps list the objects
 
 
@@ -62,17 +64,23 @@ def mended_by_budget(state: SearchState, budget: int) -> list[list[Trace]]:
     return list(map(list, zip(*answers, strict=True)))
 
 
-def adaptive_look(state: SearchState, budget: int, least_gain: float = 0.25) -> list[list[Trace]]:
+def adaptive_look(state: SearchState, budget: int, least_gain: float = 0.1) -> list[list[Trace]]:
     """Each problem's mended answer, with all that it cost.
 
-    A problem stops after a further round that adds less than `least_gain` to the summed quality of its objects.
+    A problem stops once its last rounds have added less than `least_gain` to the summed quality of its objects.
+    Grounding wants one object and not all, so it stops after the first round. Boxes will be moved in the end, so one
+    that lies near a checked box needs no crop of its own.
     """
+    assert isinstance(state.scorer, LookScorer)
+    state.scorer = LookScorer(state.scorer.look, state.generator, NEAR)
     found: list[list[Trace]] = [[] for _ in state.roots]
-    totals = dict.fromkeys(range(len(found)), -float("inf"))  # of the problems that go on
+    totals = {row: [-math.inf] * PATIENCE for row in range(len(found))}  # after each round, of the problems that go on
     for names in batches(_names(budget), ROUND):
         state.grow_into(found, [(row, state.roots[row], name) for row in totals for name in names])
-        now = {row: sum(real_objects(state.boxes[row], objects(state.boxes[row])).values()) for row in totals}
-        totals = {row: total for row, total in now.items() if total - totals[row] >= least_gain}
+        for row, own in list(totals.items()):
+            own.append(sum(real_objects(state.boxes[row], objects(state.boxes[row])).values()))
+            if state.problems[row].task == "grounding" or own[-1] - own[-1 - PATIENCE] < least_gain:
+                del totals[row]
     return [[answer] for answer in _mended(state, found)]
 
 

@@ -13,7 +13,7 @@ from georeason.engine import Sampling, grow
 from georeason.geosolver.look.verifier import is_look
 from georeason.geosolver.search.adaptive import adaptive
 from georeason.geosolver.search.beam import beam
-from georeason.geosolver.search.mending import Samples, adaptive_look, mend, mended_by_budget
+from georeason.geosolver.search.mending import ROUND, Samples, adaptive_look, mend, mended_by_budget
 from georeason.geosolver.search.rules import MENDED, RULES, VOTING, Gain, Validated, gains_of, judge_all, rules_with
 from georeason.geosolver.search.sampling import greedy, sample
 from georeason.geosolver.search.state import SearchState, Trace
@@ -46,7 +46,7 @@ def strategies(config: SearchConfig | LookSearchConfig) -> dict[str, tuple[Strat
     """Each with the most traces that it grows at once for a problem. Only beams run for each budget."""
     largest, beamed = config.search_budget, partial(beam, width=config.search_width)
     if isinstance(config, LookSearchConfig):
-        adapting = partial(adaptive_look, budget=largest, least_gain=config.look_least_gain), largest
+        adapting = partial(adaptive_look, budget=largest, least_gain=config.look_least_gain), min(largest, ROUND)
         sizes, more = [largest], {"mended": (partial(mended_by_budget, budget=largest), largest)}
     else:
         adapting = partial(adaptive, budget=largest, settled=config.search_settled), (largest + 1) // 2

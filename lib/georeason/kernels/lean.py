@@ -1,0 +1,106 @@
+"""Parts of a decoder layer for a CPU, which give the model's own results with fewer passes over memory."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers.activations import SiLUActivation
+
+from georeason.kernels.swapping import Swap
+
+PART_BYTES, LEAST_ROWS = 2**22, 512  # of an MLP's activations; with fewer rows, its products would slow down
+
+
+def lean_norms(decoder: nn.Module) -> list[Swap]:
+    """For Llama's kind of RMSNorm. Gemma's adds 1 to its weight, and has another name for its epsilon."""
+    return [
+        (parent, name, _Norm(norm))
+        for parent in decoder.modules()
+        for name, norm in parent.named_children()
+        if type(norm).__name__.endswith("RMSNorm") and hasattr(norm, "variance_epsilon")
+    ]
+
+
+class LeanMlp(nn.Module):
+    """An MLP, on so few tokens at a time that its wide activations stay in the processor's cache."""
+
+    def __init__(self, mlp: Any, width: int) -> None:
+        super().__init__()
+        self.mlp, self.rows = mlp, max(LEAST_ROWS, PART_BYTES // (4 * width))
+        self.swiglu = hasattr(mlp, "gate_proj") and isinstance(mlp.act_fn, SiLUActivation)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        parts = math.ceil(hidden.shape[-2] / self.rows)
+        return self._part(hidden) if parts == 1 else torch.cat(list(map(self._part, hidden.chunk(parts, -2))), -2)
+
+    def _part(self, hidden: Tensor) -> Tensor:
+        if not self.swiglu:
+            return self.mlp(hidden)
+        gate, up = self.mlp.gate_proj(hidden), self.mlp.up_proj(hidden)
+        learning = torch.is_grad_enabled()
+        return self.mlp.down_proj(_SwiGlu.apply(gate, up) if learning else F.silu(gate, inplace=True).mul_(up))
+
+
+class OnlyAt(nn.Module):
+    """A module that works on each token by itself, for these tokens alone. The others get zero."""
+
+    def __init__(self, module: nn.Module, places: Tensor) -> None:
+        super().__init__()
+        self.module, self.places = module, places
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return among_zeros(self.module(hidden.index_select(1, self.places)), self.places, hidden.shape[1])
+
+
+def among_zeros(rows: Tensor, places: Tensor, length: int) -> Tensor:
+    """From `[1, places, ...]` to `[1, length, ...]`."""
+    return rows.new_zeros(1, length, *rows.shape[2:]).index_copy_(1, places, rows)
+
+
+class _SwiGlu(torch.autograd.Function):
+    """silu(gate) * up, which keeps its two inputs and nothing else."""
+
+    @staticmethod
+    def forward(ctx: Any, gate: Tensor, up: Tensor) -> Any:
+        ctx.save_for_backward(gate, up)
+        return F.silu(gate).mul_(up)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        gate, up = ctx.saved_tensors
+        return torch.ops.aten.silu_backward(gradients[0] * up, gate), F.silu(gate).mul_(gradients[0])
+
+
+class _Norm(nn.Module):
+    def __init__(self, norm: Any) -> None:
+        super().__init__()
+        self.held = norm.weight, norm.variance_epsilon
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return _RmsNorm.apply(hidden, *self.held) if torch.is_grad_enabled() else _normed(hidden, *self.held)[0]
+
+
+def _normed(x: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+    """With the factor that gives each row a mean square of one."""
+    factor = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(epsilon).rsqrt_()
+    return (x * factor).mul_(weight), factor
+
+
+class _RmsNorm(torch.autograd.Function):
+    """Autograd would go back through each of its six operations, and take three times as long."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Any:
+        output, factor = _normed(x, weight, epsilon)
+        ctx.save_for_backward(x, weight, factor)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        x, weight, factor = ctx.saved_tensors
+        of_weight = (x * factor).mul_(gradients[0]).sum_to_size(weight.shape) if ctx.needs_input_grad[1] else None
+        dy = gradients[0] * weight
+        along_x = torch.linalg.vecdot(dy, x)[..., None] * factor.square() / x.shape[-1]
+        return dy.addcmul_(x, along_x, value=-1).mul_(factor), of_weight, None
