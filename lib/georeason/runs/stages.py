@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from georeason.train.method import Method
 
 C = TypeVar("C", bound=Config)
+LONG_FROM = 1000  # training examples; a shorter stage would not win back the half second of a full collection
 _seen: set[Path] = set()  # stages ask for those before them again and again; reuse is said once
 
 
@@ -68,10 +69,11 @@ class Stage(Generic[C]):
                 if self.data:
                     self.data.check_unchanged()
                 method = [self.method] if self.method else []
+                frozen = _old_objects_frozen() if self.data and len(self.data.train) >= LONG_FROM else nullcontext()
                 images = (image for example in self.data.train for image in example.all_images) if self.data else ()
                 with (
                     noting_opened_files(run, images) if self._reached.callables else nullcontext(),
-                    _old_objects_frozen(),
+                    frozen,
                 ):
                     self.work(run, self.config, Machine.of(settings), *method)
         return run
