@@ -22,7 +22,7 @@ def outcome(task: str, said: Reply | None, truths: Sequence[Reply]) -> float:
     if task == "grounding":
         return iou(said.boxes[0], truths[0].boxes[0])
     if task == "detection":
-        return _known_f1(tuple(said.boxes), tuple(truths[0].boxes))
+        return f1(tuple(said.boxes), tuple(truths[0].boxes))
     if task == "captioning":
         return _sentence_bleu(said.text, tuple(truth.text for truth in truths))
     return float(any(plain(said.text) == plain(truth.text) for truth in truths))
@@ -32,12 +32,10 @@ def is_correct(task: str, value: float) -> bool:
     return value >= CORRECT.get(task, 1.0)
 
 
-def f1(said: Sequence[Box], true: Sequence[Box]) -> float:
+@lru_cache(maxsize=2**15)  # votes compare the same pairs of replies at every step and budget
+def f1(said: tuple[Box, ...], true: tuple[Box, ...]) -> float:
     """At IoU 0.5. One image's AP would not charge for wrong boxes written last."""
     return 2 * hits(said, true) / (len(said) + len(true)) if said or true else 1.0
-
-
-_known_f1 = lru_cache(maxsize=2**15)(f1)  # votes compare the same pairs of replies at every step and budget
 
 
 @lru_cache(maxsize=4096)
