@@ -18,7 +18,7 @@ from georeason.grounding.search import Search
 from georeason.grounding.window_predictor import WindowInput, WindowPredictor
 
 SIZE, LEFT, RIGHT, WATER = (130, 70), (10, 10, 50, 30), (70, 30, 110, 60), (5, 50, 25, 65)
-OFF_LEFT, CROP_TOKENS = (26, 10, 66, 30), 5
+OFF_LEFT, CROP_TOKENS, PLAN = (26, 10, 66, 30), 5, "<think>Look\n"
 
 
 def look(stride):
@@ -39,19 +39,21 @@ def searching(tmp_path, monkeypatch):
     """From a task and the boxes of each sample, to a search's state and the number and length of each that it draws."""
     solver, [problem] = Solver(tiny_backbone("qwen3_vl"), 200, "Think"), noise_problems(tmp_path, 1)
 
-    def start(task, boxes_of, stride=0.5):
-        def written(start, number):
+    def start(task, boxes_of, stride=0.5, category="", answers=True):
+        def written(start, number, brief=False):
             boxes, role = list(map(list, boxes_of(number))), "subject" if task == "grounding" else "object"
-            answer = len(boxes) if task == "counting" else ", ".join(f"{role}: {box}" for box in boxes) or "none"
-            steps = "".join(f"ship: {box}\n" for box in boxes)
-            trace = start.extend(
-                solver.trace_tokens(f"<think>{steps}</think><answer>{answer}</answer>", start.tree.view)
-            )
+            listed = ", ".join(f"{role}: {box}" for box in boxes[: None if answers else 1]) or "none"
+            answer = len(boxes) if task == "counting" else listed
+            steps = PLAN + "".join(f"ship: {box}\n" for box in boxes)
+            tokens = solver.trace_tokens(f"{steps}</think><answer>{answer}</answer>", start.tree.view)
+            trace = start.extend(tokens[: solver.step_ends(tokens)[-2] + 2] if brief else tokens)
             drawn.append((number, len(trace.nodes)))
-            return Rollout(start, trace.leaf, [0.0] * len(trace.nodes), [0.0] * len(trace.nodes), True)
+            return Rollout(start, trace.leaf, [0.0] * len(trace.nodes), [0.0] * len(trace.nodes), not brief)
 
-        def regrow(_, stems, __, seeds, ___):
-            return [written(stem.start, seed[-1] + 1 if seed else 0) for stem, seed in zip(stems, seeds, strict=True)]
+        def regrow(_, stems, sampling, seeds, __):
+            brief, numbers = bool(sampling.pause_after), [seed[-1] + 1 if seed else 0 for seed in seeds]
+            state.rounds.append((solver.backbone.decode(stems[0].tokens), sampling.temperature, brief))
+            return [written(stem.start, number, brief) for stem, number in zip(stems, numbers, strict=True)]
 
         def grow(_, starts, __, seeds):
             return [written(start, seed or 0) for start, seed in zip(starts, seeds, strict=True)]
@@ -59,7 +61,9 @@ def searching(tmp_path, monkeypatch):
         drawn = []
         monkeypatch.setattr("georeason.geosolver.search.state.regrow", regrow)
         monkeypatch.setattr("georeason.grounding.window_predictor.grow", grow)
-        return SearchState(solver, look(stride), [problem.model_copy(update={"task": task})]), drawn
+        state = SearchState(solver, look(stride), [problem.model_copy(update={"task": task, "category": category})])
+        state.rounds, solver.conclusion_starts = [], frozenset([0])
+        return state, drawn
 
     return start
 
@@ -82,7 +86,7 @@ def test_a_list_has_each_object_that_any_trace_found_once_and_nothing_else(searc
     assert [answer.verified // CROP_TOKENS for answer in answers] == [1, 3, 4]
 
 
-@pytest.mark.parametrize(("second_from", "budget", "sampled", "count"), [(1, 32, 12, 2), (9, 32, 20, 2), (5, 3, 3, 1)])
+@pytest.mark.parametrize(("second_from", "budget", "sampled", "count"), [(1, 32, 16, 2), (9, 32, 24, 2), (5, 3, 3, 1)])
 def test_adaptive_search_samples_while_it_finds_more_and_counts_what_no_trace_has(
     searching, second_from, budget, sampled, count
 ):
@@ -91,6 +95,22 @@ def test_adaptive_search_samples_while_it_finds_more_and_counts_what_no_trace_ha
     numbers, lengths = map(list, zip(*drawn, strict=True))
     assert (numbers, read_reply("counting", answer.prediction).text) == (list(range(sampled)), str(count))
     assert (answer.generated, answer.verified) == (sum(lengths), count * CROP_TOKENS)
+
+
+@pytest.mark.parametrize(("category", "ships"), [("ship", 2), ("", 1)])
+def test_a_box_that_no_answer_has_is_listed_only_if_a_whole_class_is_asked_for(searching, category, ships):
+    state, _ = searching("detection", lambda _: [LEFT, RIGHT], category=category, answers=False)
+    [[answer]] = mended_by_budget(state, 1)
+    assert len(answer.prediction.entities) == ships
+
+
+@pytest.mark.parametrize("category", ["ship", ""])
+def test_later_rounds_are_hotter_share_the_plan_and_conclude_only_if_answers_matter(searching, category):
+    state, _ = searching("detection", lambda number: [RIGHT if number > 3 else WATER], category=category)
+    [[answer]] = adaptive_look(state, 8)
+    assert state.rounds == [("", 0.8, False), (PLAN, 1.2, bool(category))]
+    assert answer.rollout.finished
+    assert list(read_reply("detection", answer.prediction).boxes) == [pytest.approx(RIGHT, abs=0.2)]
 
 
 def test_adaptive_search_crops_no_box_beside_a_checked_one_and_grounds_in_one_round(searching):

@@ -12,23 +12,26 @@ from typing import NamedTuple
 from georeason.data.answers import NO_TARGET, Entity, with_answer
 from georeason.data.boxes import Box
 from georeason.data.examples import Example, Prediction
-from georeason.engine import Branch
+from georeason.engine import Branch, Rollout, Sampling
 from georeason.geosolver.look.claims import claims_of
 from georeason.geosolver.look.verifier import Asked, LookScorer, Moved
 from georeason.geosolver.search.evidence import Judged, by_evidence, objects, real_objects
 from georeason.geosolver.search.sampling import best_of_n
 from georeason.geosolver.search.state import SearchState, Trace, with_cost_of
 from georeason.geosolver.search.stored import budgets
+from georeason.geosolver.solver import Solver
 from georeason.geosolver.verifiers import Scorer
 from georeason.support.batching import batches
 
-ROUND, PATIENCE = 4, 2  # adaptive search's traces in a round, and the rounds that must find nothing for it to stop
+ROUND, PATIENCE = 4, 3  # adaptive search's traces in a round, and the rounds that must find nothing for it to stop
+EXPLORING = 1.2  # the least temperature of its later rounds
 NEAR = 0.5  # the IoU above which adaptive search takes two boxes for one
+HOPELESS = 0.05  # the quality up to which a listed box is not worth moving
 LISTING = ("detection", "counting")  # the tasks whose steps list the objects
 
 
 class Samples(NamedTuple):
-    """One question's finished traces."""
+    """One question's traces. The first is finished; others may have stopped before their conclusion."""
 
     question: Example
     task: str
@@ -46,7 +49,7 @@ class Mended(NamedTuple):
 def mend(scorer: Scorer | None, questions: Sequence[Samples]) -> list[Mended]:
     """`scorer` is the second look that has judged them."""
     assert isinstance(scorer, LookScorer)
-    bests = [best_of_n(by_evidence(each.task, each.judged)) for each in questions]
+    bests = [best_of_n(by_evidence(each.task, [t._replace(over=True) for t in each.judged])) for each in questions]
     wanted = [_worth_moving(scorer, each, best) for each, best in zip(questions, bests, strict=True)]
     moved, found = iter(scorer.moved([asked for some in wanted for asked in some])), []
     for each, best, some in zip(questions, bests, wanted, strict=True):
@@ -67,21 +70,43 @@ def mended_by_budget(state: SearchState, budget: int) -> list[list[Trace]]:
 def adaptive_look(state: SearchState, budget: int, least_gain: float = 0.1) -> list[list[Trace]]:
     """Each problem's mended answer, with all that it cost.
 
-    A problem stops once its last rounds have added less than `least_gain` to the summed quality of its objects.
-    Grounding wants one object and not all, so it stops after the first round. Boxes will be moved in the end, so one
-    that lies near a checked box needs no crop of its own.
+    The first round gives whole traces, and is all that grounding gets. Later rounds only look for objects that were
+    missed: they go on from the first trace's plan, at a higher temperature, and stop before the conclusion if no
+    answer is needed. They end once the last few have added less than `least_gain` to the objects' summed quality.
+    Boxes will be moved in the end, so one that lies near a checked box needs no crop of its own.
     """
     assert isinstance(state.scorer, LookScorer)
     state.scorer = LookScorer(state.scorer.look, state.generator, NEAR)
     found: list[list[Trace]] = [[] for _ in state.roots]
-    totals = {row: [-math.inf] * PATIENCE for row in range(len(found))}  # after each round, of the problems that go on
-    for names in batches(_names(budget), ROUND):
-        state.grow_into(found, [(row, state.roots[row], name) for row in totals for name in names])
+    first, *later = batches(_names(budget), ROUND)
+    state.grow_into(found, [(row, root, name) for row, root in enumerate(state.roots) for name in first])
+    plans = [_plan(state.generator, traces[0].rollout) for traces in found]
+    whole = Sampling(state.generator.max_new_tokens, max(state.temperature, EXPLORING))
+    samplings = {False: whole, True: replace(whole, pause_after=state.generator.conclusion_starts)}
+    totals = {row: [-math.inf] * PATIENCE for row, problem in enumerate(state.problems) if problem.task != "grounding"}
+    for names in later:
         for row, own in list(totals.items()):
             own.append(sum(real_objects(state.boxes[row], objects(state.boxes[row])).values()))
-            if state.problems[row].task == "grounding" or own[-1] - own[-1 - PATIENCE] < least_gain:
+            if own[-1] - own[-1 - PATIENCE] < least_gain:
                 del totals[row]
+        for brief, sampling in samplings.items():
+            rows = [row for row in totals if _every_box_counts(state.problems[row], state.problems[row].task) == brief]
+            state.grow_into(found, [(row, plans[row], name) for row in rows for name in names], sampling)
     return [[answer] for answer in _mended(state, found)]
+
+
+def _every_box_counts(question: Example, task: str) -> bool:
+    """Whether a box of the reasoning is as good as one of an answer.
+
+    If a list is of less than a whole class, the reasoning may box other objects, and a crop cannot tell them apart.
+    """
+    return task == "counting" or (task == "detection" and bool(getattr(question, "category", None)))
+
+
+def _plan(solver: Solver, trace: Rollout) -> Rollout:
+    """Its steps before the first that has a box. Without boxes, it is empty."""
+    starts = [0, *(end + 1 for end in solver.step_ends(trace.tokens))]
+    return trace.before(starts[min((claim.step for claim in claims_of(solver, trace)), default=0)])
 
 
 def _names(budget: int) -> list[int | None]:
@@ -105,9 +130,13 @@ def _worth_moving(scorer: LookScorer, samples: Samples, best: int) -> list[Asked
     """The boxes of the best answer or, for a list or a count, each object's best box."""
     boxes: set[Box] = {entity["box"] for entity in samples.said[best].entities}
     if samples.task in LISTING:
-        object_of = objects({box: quality for trace in samples.judged for box, quality in trace.boxes.items()})
+        quality = {box: value for trace in samples.judged for box, value in trace.boxes.items()}
+        object_of = objects(quality)
         answered = [box for trace in samples.judged if trace.reply for box in trace.reply.boxes if box in object_of]
-        boxes = {object_of[box] for box in (answered if samples.task == "detection" else object_of)}
+        boxes = {
+            object_of[box] for box in (object_of if _every_box_counts(samples.question, samples.task) else answered)
+        }
+        boxes = {box for box in boxes if quality[box] > HOPELESS} or boxes
     traces = samples.traces if samples.task in LISTING else [samples.traces[best]]
     claims = {claim.box: (trace, claim) for trace in traces for claim in claims_of(scorer.generator, trace)}
     return [Asked(samples.question, *pair) for box, pair in claims.items() if box in boxes]

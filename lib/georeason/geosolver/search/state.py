@@ -15,6 +15,8 @@ from georeason.geosolver.tasks.traces import read_reply
 from georeason.geosolver.verifiers import Verifier, scorer_of
 from georeason.rewards.process import TraceScore
 
+Request = tuple[int, Rollout, Hashable]  # a problem's row, a stem, and a seed's name or None for greedy
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -57,18 +59,24 @@ class SearchState:
         self._seen: set[Node] = set()
         self._predictions: dict[Node, Prediction] = {}
 
-    def grow(self, requests: Sequence[tuple[int, Rollout, Hashable]], one_step: bool = False) -> list[Trace]:
-        """Continue and verify stems. A request is a problem's row, a stem, and a seed's name or None for greedy."""
+    def grow(
+        self, requests: Sequence[Request], one_step: bool = False, sampling: Sampling | None = None
+    ) -> list[Trace]:
+        """Continue and verify stems, by the search's own sampling unless another is given."""
         rows, stems, names = zip(*requests, strict=True)
         problems = [self.problems[row] for row in rows]
         seeds = [None if name is None else (self.seed, p.id, name) for p, name in zip(problems, names, strict=True)]
-        rollouts = regrow(self.generator.backbone, stems, self._sampling(stems, one_step), seeds, self.cache)
+        rollouts = regrow(
+            self.generator.backbone, stems, sampling or self._sampling(stems, one_step), seeds, self.cache
+        )
         confidences = self.scorer.steps(problems, rollouts)
         return list(map(self._trace, rows, rollouts, confidences))
 
-    def grow_into(self, found: Sequence[list[Trace]], requests: Sequence[tuple[int, Rollout, Hashable]]) -> None:
+    def grow_into(
+        self, found: Sequence[list[Trace]], requests: Sequence[Request], sampling: Sampling | None = None
+    ) -> None:
         """Add each request's trace to its problem's list."""
-        for (row, *_), trace in zip(requests, self.grow(requests) if requests else [], strict=True):
+        for (row, *_), trace in zip(requests, self.grow(requests, sampling=sampling) if requests else [], strict=True):
             found[row].append(trace)
 
     def ranked(self, row: int, traces: Sequence[Trace]) -> list[Trace]:
