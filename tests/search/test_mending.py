@@ -4,11 +4,13 @@ import pytest
 import torch
 from support import noise_problems, tiny_backbone
 
+from georeason.backbones import wrap
+from georeason.backbones.tiny import random_model
 from georeason.data.boxes import iou, whole
 from georeason.engine import Rollout
 from georeason.geosolver.look.head import LookHead, target
 from georeason.geosolver.look.verifier import SecondLook
-from georeason.geosolver.search.mending import adaptive_look, mended_by_budget
+from georeason.geosolver.search.mending import adaptive_look, conclusion_starts, mended_by_budget
 from georeason.geosolver.search.state import SearchState
 from georeason.geosolver.solver import Solver
 from georeason.geosolver.tasks.problems import Reply
@@ -62,7 +64,8 @@ def searching(tmp_path, monkeypatch):
         monkeypatch.setattr("georeason.geosolver.search.state.regrow", regrow)
         monkeypatch.setattr("georeason.grounding.window_predictor.grow", grow)
         state = SearchState(solver, look(stride), [problem.model_copy(update={"task": task, "category": category})])
-        state.rounds, solver.conclusion_starts = [], frozenset([0])
+        state.rounds = []
+        monkeypatch.setattr("georeason.geosolver.search.mending.conclusion_starts", lambda _: frozenset([0]))
         return state, drawn
 
     return start
@@ -111,6 +114,14 @@ def test_later_rounds_are_hotter_share_the_plan_and_conclude_only_if_answers_mat
     assert state.rounds == [("", 0.8, False), (PLAN, 1.2, bool(category))]
     assert answer.rollout.finished
     assert list(read_reply("detection", answer.prediction).boxes) == [pytest.approx(RIGHT, abs=0.2)]
+
+
+@pytest.mark.parametrize(
+    ("pieces", "instruction", "words"), [(["So "], "Think", ["So "]), ([], "Think", []), (["So "], "{query}", [])]
+)
+def test_a_trace_pauses_only_at_a_whole_token_for_the_first_word_of_a_conclusion(pieces, instruction, words):
+    solver = Solver(wrap(*random_model("qwen3_vl", pieces), 16), 200, instruction)
+    assert [solver.backbone.decode([token]) for token in conclusion_starts(solver)] == words
 
 
 def test_adaptive_search_crops_no_box_beside_a_checked_one_and_grounds_in_one_round(searching):

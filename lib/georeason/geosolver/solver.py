@@ -14,7 +14,7 @@ from georeason.engine.policy import Policy
 from georeason.geosolver.tasks.outcomes import outcome
 from georeason.geosolver.tasks.problems import Problem, as_problems
 from georeason.geosolver.tasks.prose import is_point, map_marks, write_mark
-from georeason.geosolver.tasks.traces import BOX_REQUEST, FORMATS, SO, read_reply, true_trace
+from georeason.geosolver.tasks.traces import BOX_REQUEST, FORMATS, read_reply, true_trace
 from georeason.support.errors import InputError
 from georeason.support.progress import track
 
@@ -87,12 +87,6 @@ class Solver(Policy):
             for token, text in enumerate(texts)
             if "\n" in text or (self.in_prose and text != decimal_point and _SENTENCE_END.search(text))
         )
-
-    @cached_property
-    def conclusion_starts(self) -> frozenset[int]:
-        """The token that opens the last line, after the evidence, if the tokenizer has one. Prose has none."""
-        first = self.backbone.encode_reply(SO, continues=True)[:1]
-        return frozenset(first if self.backbone.decode(first).strip() == SO.strip() and not self.in_prose else ())
 
     def step_ends(self, tokens: Sequence[int]) -> list[int]:
         """The index of each step's last token."""

@@ -20,6 +20,7 @@ from georeason.geosolver.search.sampling import best_of_n
 from georeason.geosolver.search.state import SearchState, Trace, with_cost_of
 from georeason.geosolver.search.stored import budgets
 from georeason.geosolver.solver import Solver
+from georeason.geosolver.tasks.traces import SO
 from georeason.geosolver.verifiers import Scorer
 from georeason.support.batching import batches
 
@@ -70,7 +71,7 @@ def mended_by_budget(state: SearchState, budget: int) -> list[list[Trace]]:
 def adaptive_look(state: SearchState, budget: int, least_gain: float = 0.1) -> list[list[Trace]]:
     """Each problem's mended answer, with all that it cost.
 
-    The first round gives whole traces, and is all that grounding gets. Later rounds only look for objects that were
+    The first round gives whole traces. Only a list or a count gets later rounds, which look for objects that were
     missed: they go on from the first trace's plan, at a higher temperature, and stop before the conclusion if no
     answer is needed. They end once the last few have added less than `least_gain` to the objects' summed quality.
     Boxes will be moved in the end, so one that lies near a checked box needs no crop of its own.
@@ -82,8 +83,8 @@ def adaptive_look(state: SearchState, budget: int, least_gain: float = 0.1) -> l
     state.grow_into(found, [(row, root, name) for row, root in enumerate(state.roots) for name in first])
     plans = [_plan(state.generator, traces[0].rollout) for traces in found]
     whole = Sampling(state.generator.max_new_tokens, max(state.temperature, EXPLORING))
-    samplings = {False: whole, True: replace(whole, pause_after=state.generator.conclusion_starts)}
-    totals = {row: [-math.inf] * PATIENCE for row, problem in enumerate(state.problems) if problem.task != "grounding"}
+    samplings = {False: whole, True: replace(whole, pause_after=conclusion_starts(state.generator))}
+    totals = {row: [-math.inf] * PATIENCE for row, problem in enumerate(state.problems) if problem.task in LISTING}
     for names in later:
         for row, own in list(totals.items()):
             own.append(sum(real_objects(state.boxes[row], objects(state.boxes[row])).values()))
@@ -101,6 +102,12 @@ def _every_box_counts(question: Example, task: str) -> bool:
     If a list is of less than a whole class, the reasoning may box other objects, and a crop cannot tell them apart.
     """
     return task == "counting" or (task == "detection" and bool(getattr(question, "category", None)))
+
+
+def conclusion_starts(solver: Solver) -> frozenset[int]:
+    """The token that opens a trace's last line, if the tokenizer has one for that word. Prose has none."""
+    first = solver.backbone.encode_reply(SO, continues=True)[:1]
+    return frozenset(first if solver.backbone.decode(first).strip() == SO.strip() and not solver.in_prose else ())
 
 
 def _plan(solver: Solver, trace: Rollout) -> Rollout:
