@@ -1,8 +1,12 @@
+import contextlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import nbformat
 import pytest
+from papermill.iorw import load_notebook_node
+from papermill.parameterize import parameterize_notebook
 from support import FAMILIES, KEY, tiny_backbone
 
 from georeason.support.endpoint import KEY_VARIABLE
@@ -19,6 +23,23 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(params=FAMILIES)
 def backbone(request):
     return tiny_backbone(request.param)
+
+
+@pytest.fixture
+def notebooks_in_process(monkeypatch):
+    """For tests of which notebooks run and what they write. A new kernel would spend ten seconds on imports."""
+
+    def execute_notebook(path, output, parameters, cwd, **_):
+        notebook = parameterize_notebook(load_notebook_node(str(path)), parameters, kernel_name="python3")
+        cells = [cell.source.replace("%matplotlib inline", "") for cell in notebook.cells if cell.cell_type == "code"]
+        namespace = {"In": cells, "display": lambda *_: None}
+        with contextlib.chdir(cwd):
+            for cell in cells:
+                exec(cell, namespace)
+        nbformat.write(notebook, output)
+        return notebook
+
+    monkeypatch.setattr("papermill.execute_notebook", execute_notebook)
 
 
 @pytest.fixture

@@ -108,7 +108,7 @@ def test_rounds_resume_hold_one_model_and_evolve_their_verifier(pointer, tmp_pat
     assert evolved != pytest.approx(first, abs=1e-3)
 
 
-def test_the_notebook_runs_on_training_queries_alone(pointer, tmp_path):
+def test_the_notebook_runs_on_training_queries_alone(notebooks_in_process, pointer, tmp_path):
     given, records = pointer
     lines = [
         {name: record[name] for name in ("id", "image", "task", "query")} | {"split": "train"} for record in records

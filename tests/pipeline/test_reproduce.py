@@ -54,7 +54,7 @@ def test_make_survives_a_kill_and_writes_table_2(tmp_path):
     assert len(list((out / "smoke" / "figures").glob("*.png"))) == 4
 
 
-def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_finished(tmp_path, capsys):
+def test_a_sweep_goes_on_past_a_failure_and_skips_what_is_finished(notebooks_in_process, tmp_path, capsys):
     BertConfig().save_pretrained(tmp_path / "broken")
     settings = ["profile=smoke", f"out={tmp_path}", "sft_epochs=1", "grpo_steps=1"]
     assert main(["reproduce", "table2", *settings, "--backbones", f"{tmp_path / 'broken'} llava-1.5-7b"]) == 1
