@@ -30,5 +30,4 @@ def adaptive(state: SearchState, budget: int, settled: float = 0.9) -> list[list
 
 
 def _before_doubt(state: SearchState, trace: Trace) -> Rollout:
-    starts = [0, *(end + 1 for end in state.generator.step_ends(trace.rollout.tokens))]
-    return trace.rollout.before(starts[largest_drop(trace.steps)])
+    return state.before_step(trace.rollout, largest_drop(trace.steps))

@@ -81,10 +81,10 @@ def adaptive_look(state: SearchState, budget: int, least_gain: float = 0.1) -> l
     found: list[list[Trace]] = [[] for _ in state.roots]
     first, *later = batches(_names(budget), ROUND)
     state.grow_into(found, [(row, root, name) for row, root in enumerate(state.roots) for name in first])
-    plans = [_plan(state.generator, traces[0].rollout) for traces in found]
     whole = Sampling(state.generator.max_new_tokens, max(state.temperature, EXPLORING))
     samplings = {False: whole, True: replace(whole, pause_after=conclusion_starts(state.generator))}
     totals = {row: [-math.inf] * PATIENCE for row, problem in enumerate(state.problems) if problem.task in LISTING}
+    plans = {row: _plan(state, found[row][0].rollout) for row in totals}
     for names in later:
         for row, own in list(totals.items()):
             own.append(sum(real_objects(state.boxes[row], objects(state.boxes[row])).values()))
@@ -110,10 +110,9 @@ def conclusion_starts(solver: Solver) -> frozenset[int]:
     return frozenset(first if solver.backbone.decode(first).strip() == SO.strip() and not solver.in_prose else ())
 
 
-def _plan(solver: Solver, trace: Rollout) -> Rollout:
+def _plan(state: SearchState, trace: Rollout) -> Rollout:
     """Its steps before the first that has a box. Without boxes, it is empty."""
-    starts = [0, *(end + 1 for end in solver.step_ends(trace.tokens))]
-    return trace.before(starts[min((claim.step for claim in claims_of(solver, trace)), default=0)])
+    return state.before_step(trace, min((claim.step for claim in claims_of(state.generator, trace)), default=0))
 
 
 def _names(budget: int) -> list[int | None]:

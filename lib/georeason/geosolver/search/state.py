@@ -86,6 +86,11 @@ class SearchState:
             ranks = by_evidence(self.problems[row].task, [trace.judged for trace in traces], self.boxes[row])
         return [trace for _, trace in sorted(zip(ranks, traces, strict=True), key=lambda pair: pair[0], reverse=True)]
 
+    def before_step(self, rollout: Rollout, step: int) -> Rollout:
+        """A stem to grow that step again from."""
+        starts = [0, *(end + 1 for end in self.generator.step_ends(rollout.tokens))]
+        return rollout.before(starts[step])
+
     def is_over(self, rollout: Rollout) -> bool:
         return rollout.finished or len(rollout.nodes) >= self.generator.max_new_tokens
 
