@@ -88,7 +88,7 @@ def test_grow_from_any_node_equals_plain_forward_passes(backbone, seed):
 
 @pytest.mark.parametrize("packed_from", [0, 2**30])
 def test_grow_under_an_adapter_equals_plain_forward_passes(backbone, packed_from, monkeypatch):
-    monkeypatch.setattr(merging, "PACKED_FROM", packed_from)
+    monkeypatch.setattr(merging, "LARGE", packed_from)
     randomise_adapter(new_adapter(backbone, rank=4, alpha=8))
     images, branches = random_forest(backbone, 0)
     for rollout in grow(backbone, [branch.leaf for branch in branches[:4]], Sampling(6), range(4)):

@@ -15,10 +15,12 @@ from georeason.engine.recurrent import Recur, accept_trees
 from georeason.kernels.flash import FlashTreeAttention, flash_fits_trees, without_cudnn
 from georeason.kernels.fused import fused
 from georeason.kernels.lean import LeanMlp, OnlyAt, among_zeros
+from georeason.kernels.segments import SegmentAttention, segments_of
 from georeason.kernels.swapping import swapped
 
 NAME = "token_tree"
 BLOCK, SMALL_TREE = 128, 512  # tokens. Small trees take half blocks on a CPU, which then span fewer trees
+LONG_SEGMENT = 128  # tokens, on average. With shorter ones, masks cost less than a call for each
 
 # (layer, queries [1, heads, length, dim], keys, values, scale) -> [1, length, heads, dim]
 Attend = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
@@ -92,6 +94,10 @@ def tree_attention(pack: Pack, backbone: Backbone, places: Tensor | None = None)
         return lambda layer, *inputs: kinds[backbone.windows.get(layer)](layer, *inputs)
     if backbone.causal_images and flash_fits_trees(backbone):
         return FlashTreeAttention(pack.ends, backbone.device, places)
+    if backbone.causal_images and backbone.head.weight.is_cpu and backbone.head.weight.dtype == torch.float32:
+        queries = torch.arange(len(pack.tokens)) if places is None else places
+        if LONG_SEGMENT * len(segments := segments_of(pack.ends, queries)) <= len(queries):
+            return SegmentAttention(segments)
     return PackedAttention(pack, backbone, places)
 
 

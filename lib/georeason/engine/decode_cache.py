@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -15,23 +14,16 @@ from georeason.engine.kv_cache import KVCache
 from georeason.engine.pack import Pack
 from georeason.engine.recurrent import next_tokens
 from georeason.engine.tree import Node
+from georeason.kernels.segments import HIDDEN, add_part, part_attention
 
 ROOM = 32  # decoded tokens are given room this many at a time
-
-
-class Part(NamedTuple):
-    """Some of what a token attends to."""
-
-    keys: Tensor
-    values: Tensor
-    bias: Tensor | None
 
 
 class DecodeCache:
     """Keys and values in two parts: `trunk`, what all rows of a tree see, and `tail`, the rest of a row's path.
 
     So a row's work does not grow with its tree.
-    Both are in fp32, because attention scores are taken by plain products, which bf16 would round.
+    Both are in fp32, because a GPU takes their scores by plain products, which bf16 would round.
     """
 
     def __init__(self, pack: Pack, starts: Sequence[Node], kv_cache: KVCache, backbone: Backbone, most: int) -> None:
@@ -43,9 +35,9 @@ class DecodeCache:
         keys = spans[self.trees]
         seen = (keys >= 0) & pack.sees(pack.places[:, None], keys)
         trunks = torch.zeros_like(spans).index_add_(0, torch.tensor(self.trees), (~seen).long()) == 0
-        trunk, bias = _compacted(spans, trunks, device)
+        trunk, self.bias = _compacted(spans, trunks, device)
         tail, self.tail_bias = _compacted(keys, seen & ~trunks[self.trees], device)
-        self.bias, self.used = None if bias is None else bias[self.trees], tail.shape[1]
+        self.used = tail.shape[1]
         if self.windows:  # the position of each key that a row reads
             self.positions = pack.positions[0].to(device)[torch.cat([trunk[self.trees], tail], dim=1)]
 
@@ -96,7 +88,6 @@ class DecodeCache:
         if moved:
             self.trees = [self.trees[row] for row in rows]
             self.states = {layer: state[index] for layer, state in self.states.items()}
-            self.bias = None if self.bias is None else self.bias[index]
             self._drop_finished_trees()
             self._assign_slots()
         self.tail_bias = None if self.tail_bias is None else F.pad(self.tail_bias[index], (0, 1))
@@ -104,28 +95,25 @@ class DecodeCache:
 
     def decode(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         """Attention for one new token per row."""
-        trunk, *tail = parts = self._parts(layer, k, v)
-        queries = (q[0].transpose(0, 1).float() * scale).unflatten(1, (k.shape[1], -1))  # [rows, kv heads, group, dim]
-        scores = [self._by_tree(queries, trunk.keys.mT), *(queries @ part.keys.mT for part in tail)]
-        for score, part in zip(scores, parts, strict=True):
-            if part.bias is not None:
-                score += part.bias
-        joined = torch.cat(scores, dim=-1)
-        if window := self.windows.get(layer):
-            joined.masked_fill_((self.positions <= self.positions[:, -1:] - window)[:, None, None], -torch.inf)
-        on_trunk, *on_tail = joined.softmax(-1).split([x.shape[-1] for x in scores], dim=-1)
-        output = self._by_tree(on_trunk, trunk.values)
-        for weights, part in zip(on_tail, tail, strict=True):
-            output = output + weights @ part.values
-        return output.flatten(1, 2)[None].to(q.dtype)
-
-    def _parts(self, layer: int, k: Tensor, v: Tensor) -> list[Part]:
-        """The trunk, and then the tails."""
         self._latest[layer] = k, v
-        tail_k, tail_v = (x[: len(self.trees), :, : self.used] for x in self.tail[layer])
-        tail_k[:, :, -1], tail_v[:, :, -1] = k[0].transpose(0, 1), v[0].transpose(0, 1)
-        trunk_k, trunk_v = self.trunk[layer]
-        return [Part(trunk_k, trunk_v, self.bias), Part(tail_k, tail_v, self.tail_bias)]
+        tails = [x[: len(self.trees), :, : self.used] for x in self.tail[layer]]
+        for tail, new in zip(tails, (k, v), strict=True):
+            tail[:, :, -1] = new[0].transpose(0, 1)
+        queries = q[0].transpose(0, 1).float().unflatten(1, (k.shape[1], -1))  # [rows, kv heads, group, dim]
+        trunk_bias, tail_bias = self._biases(self.windows.get(layer), *queries.shape[1:3])
+        on_trunk = part_attention(self._by_tree(queries), *self.trunk[layer], trunk_bias, scale)
+        output, lse = part_attention(queries, *tails, tail_bias, scale)
+        return add_part(output, lse, *map(self._by_row, on_trunk)).flatten(1, 2)[None].to(q.dtype)
+
+    def _biases(self, window: int | None, kv_heads: int, group: int) -> tuple[Tensor | None, Tensor | None]:
+        """For the trunk and the tail: they hide padding, and the keys that a sliding window has left behind."""
+        if not window:
+            return self.bias, self.tail_bias
+        outside = torch.where(self.positions <= self.positions[:, -1:] - window, HIDDEN, 0.0)[:, None, None]
+        trunk = self._by_tree(outside[..., : -self.used].expand(-1, kv_heads, group, -1))
+        pairs = (trunk, self.bias), (outside[..., -self.used :], self.tail_bias)
+        trunk, tail = (bias if padding is None else bias + padding for bias, padding in pairs)
+        return trunk, tail
 
     def _drop_finished_trees(self) -> None:
         """Once a quarter have finished, since dropping any copies the rest."""
@@ -133,6 +121,7 @@ class DecodeCache:
         if len(live) <= 0.75 * self.held:
             index = torch.tensor(list(live), device=self.device)
             self.trunk = {layer: [x[index] for x in pair] for layer, pair in self.trunk.items()}
+            self.bias = None if self.bias is None else self.bias[index]
             self.trees, self.held = [live[tree] for tree in self.trees], len(live)
 
     def _assign_slots(self) -> None:
@@ -144,15 +133,18 @@ class DecodeCache:
         self.row_trees, self.row_slots = torch.tensor([self.trees, slots], device=self.device)
         self.slotted = self.trees == [tree for tree in range(self.held) for _ in range(self.slots_per_tree)]
 
-    def _by_tree(self, rows: Tensor, matrices: Tensor) -> Tensor:
-        """Multiply each row by its tree's matrix, reading that matrix once for all of the tree's rows."""
+    def _by_tree(self, rows: Tensor) -> Tensor:
+        """From `[rows, kv heads, group, dim]` to `[trees, kv heads, slots * group, dim]`, so a trunk is read once."""
         if self.slotted:  # every tree has as many rows, in order, so nothing need be moved
-            slotted = rows.unflatten(0, (matrices.shape[0], -1)).transpose(1, 2)
-        else:
-            slotted = rows.new_zeros(*matrices.shape[:2], self.slots_per_tree, *rows.shape[2:])
-            slotted[self.row_trees, :, self.row_slots] = rows
-        products = (slotted.flatten(2, 3) @ matrices).unflatten(2, (-1, rows.shape[2]))
-        return products.transpose(1, 2).flatten(0, 1) if self.slotted else products[self.row_trees, :, self.row_slots]
+            return rows.unflatten(0, (self.held, -1)).transpose(1, 2).flatten(2, 3)
+        slotted = rows.new_zeros(self.held, rows.shape[1], self.slots_per_tree, *rows.shape[2:])
+        slotted[self.row_trees, :, self.row_slots] = rows
+        return slotted.flatten(2, 3)
+
+    def _by_row(self, trees: Tensor) -> Tensor:
+        """The reverse."""
+        slotted = trees.unflatten(2, (self.slots_per_tree, -1))
+        return slotted.transpose(1, 2).flatten(0, 1) if self.slotted else slotted[self.row_trees, :, self.row_slots]
 
 
 def _staying(origins: list[int]) -> list[int]:
@@ -165,5 +157,5 @@ def _staying(origins: list[int]) -> list[int]:
 def _compacted(places: Tensor, kept: Tensor, device: torch.device) -> tuple[Tensor, Tensor | None]:
     """Each row's kept places, padded to the longest; and a bias that hides the padding, if there is any."""
     kept, order = (x[:, : int(kept.sum(1).max())] for x in kept.sort(dim=1, descending=True, stable=True))
-    bias = None if kept.all() else torch.where(kept, 0.0, -torch.inf).to(device)[:, None, None]
+    bias = None if kept.all() else torch.where(kept, 0.0, HIDDEN).to(device)[:, None, None]
     return places.gather(1, order).to(device), bias

@@ -7,13 +7,15 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from georeason.backbones import Backbone
+from georeason.kernels.products import linear
 
-CHUNK, GPU_CHUNK = 2**24, 2**27  # logits held at once
+CHUNK, GPU_CHUNK = 2**21, 2**27  # logits held at once
+LEAST_ROWS = 128  # of a chunk; with fewer, its product would slow down
 
 
 def distribution(backbone: Backbone, hidden: Tensor, temperature: float | Tensor) -> Tensor:
     """Log-probabilities `[rows, vocabulary]` of the next token."""
-    logits = backbone.head(hidden).float().div_(temperature)
+    logits = linear(hidden, backbone.head.weight, backbone.head.bias).float().div_(temperature)
     return logits.index_fill_(1, backbone.masked_tokens, -torch.inf).log_softmax(-1)
 
 
@@ -24,7 +26,7 @@ def token_logprobs(backbone: Backbone, hidden: Tensor, tokens: Tensor, temperatu
     out while a chunk's probabilities are at hand, and attached as a term whose value is zero.
     """
     weight, values, gradients = backbone.head.weight, [], []
-    rows = max(1, (GPU_CHUNK if weight.is_cuda else CHUNK) // len(weight))
+    rows = max(LEAST_ROWS, (GPU_CHUNK if weight.is_cuda else CHUNK) // len(weight))
     if weight.requires_grad and torch.is_grad_enabled():  # a head that trains computes each chunk again
 
         def chosen(states: Tensor, targets: Tensor) -> Tensor:

@@ -15,10 +15,10 @@ from torch import Tensor, nn
 
 from georeason.backbones import Backbone
 from georeason.kernels.lean import LeanMlp, lean_norms
+from georeason.kernels.products import LARGE, Linear
 from georeason.kernels.swapping import Swap, swapped
 
 MAX_BYTES = 2**30
-PACKED_FROM = 2**16  # weights; for fewer, oneDNN's call costs more than it saves
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
@@ -30,12 +30,8 @@ def merged(backbone: Backbone, inference: bool = False) -> Iterator[None]:
     if weight.dtype != torch.float32 or weight.is_cuda or backbone.model.is_activation_checkpointing:
         yield
         return
-    adapted = [
-        (parent, name, layer)
-        for parent in decoder.modules()
-        for name, layer in parent._modules.items()
-        if isinstance(layer, lora.LoraLayer)
-    ]
+    children = [(parent, *child) for parent in decoder.modules() for child in parent._modules.items()]
+    adapted = [(parent, name, layer) for parent, name, layer in children if isinstance(layer, lora.LoraLayer)]
     dropping = any(is_dropping(layer) for *_, layer in adapted)  # its masks are for whole passes
     apart = dropping or sum(layer.weight.nbytes for *_, layer in adapted) > MAX_BYTES
     swaps: list[Swap] = [
@@ -81,7 +77,7 @@ class _Merged(nn.Module):
         down, up, scale = layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name]
         weight = torch.addmm(layer.weight, up.detach(), down.detach(), alpha=scale)
         # A plain product rearranges its weight every time, which is half the work for a decode step's few rows.
-        if inference and _ONEDNN and weight.is_cpu and weight.numel() >= PACKED_FROM:
+        if inference and _ONEDNN and weight.is_cpu and weight.numel() >= LARGE:
             weight = torch.ops.mkldnn._reorder_linear_weight(weight)
         self.held = weight, layer.bias, down, up, scale
 
