@@ -8,9 +8,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.activations import SiLUActivation
 
-from georeason.kernels.swapping import Swap
+from georeason.kernels.swapping import StandIn, Swap
 
 PART_BYTES, LEAST_ROWS = 2**22, 512  # of an MLP's activations; with fewer rows, its products would slow down
+LLAMA_ATTENTIONS = {"LlamaAttention", "Qwen2Attention", "Qwen2VLAttention", "Qwen2_5_VLAttention"}
+
+
+def lean_attentions(decoder: Any) -> list[Swap]:
+    """For Llama's kind. Others normalise their queries and keys, or pair their channels in another way."""
+    alike = (layer for layer in decoder.layers if type(getattr(layer, "self_attn", None)).__name__ in LLAMA_ATTENTIONS)
+    return [(layer, "self_attn", _Attention(layer.self_attn)) for layer in alike]
 
 
 def lean_norms(decoder: nn.Module) -> list[Swap]:
@@ -23,7 +30,7 @@ def lean_norms(decoder: nn.Module) -> list[Swap]:
     ]
 
 
-class LeanMlp(nn.Module):
+class LeanMlp(StandIn):
     """An MLP, on so few tokens at a time that its wide activations stay in the processor's cache."""
 
     def __init__(self, mlp: Any, width: int) -> None:
@@ -59,6 +66,21 @@ def among_zeros(rows: Tensor, places: Tensor, length: int) -> Tensor:
     return rows.new_zeros(1, length, *rows.shape[2:]).index_copy_(1, places, rows)
 
 
+class _Attention(StandIn):
+    """Its rotary embedding takes three operations in place of seven."""
+
+    def __init__(self, attention: Any) -> None:
+        super().__init__()
+        self.held = attention, torch.tensor([-1.0, 1.0]).repeat_interleave(attention.head_dim // 2)
+
+    def forward(self, hidden_states: Tensor, position_embeddings: Any, attend: Any, **_: Any) -> tuple[Tensor, None]:
+        (model, signs), (cos, sin) = self.held, position_embeddings
+        shape, signed = (*hidden_states.shape[:2], -1, model.head_dim), sin * signs
+        q, k, v = (x(hidden_states).view(shape).transpose(1, 2) for x in (model.q_proj, model.k_proj, model.v_proj))
+        q, k = ((x * cos).addcmul_(x.roll(model.head_dim // 2, -1), signed) for x in (q, k))
+        return model.o_proj(attend(model.layer_idx, q, k, v, model.scaling).flatten(2)), None
+
+
 class _SwiGlu(torch.autograd.Function):
     """silu(gate) * up, which keeps its two inputs and nothing else."""
 
@@ -73,7 +95,7 @@ class _SwiGlu(torch.autograd.Function):
         return torch.ops.aten.silu_backward(gradients[0] * up, gate), F.silu(gate).mul_(gradients[0])
 
 
-class _Norm(nn.Module):
+class _Norm(StandIn):
     def __init__(self, norm: Any) -> None:
         super().__init__()
         self.held = norm.weight, norm.variance_epsilon

@@ -14,9 +14,9 @@ from peft.tuners import lora
 from torch import Tensor, nn
 
 from georeason.backbones import Backbone
-from georeason.kernels.lean import LeanMlp, lean_norms
+from georeason.kernels.lean import LeanMlp, lean_attentions, lean_norms
 from georeason.kernels.products import LARGE, Linear
-from georeason.kernels.swapping import Swap, swapped
+from georeason.kernels.swapping import StandIn, Swap, swapped
 
 MAX_BYTES = 2**30
 _ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -41,7 +41,11 @@ def merged(backbone: Backbone, inference: bool = False) -> Iterator[None]:
     ]
     width = backbone.model.config.text_config.intermediate_size
     swaps += [] if dropping else [(layer, "mlp", LeanMlp(layer.mlp, width)) for layer in decoder.layers]
-    with swapped([*swaps, *lean_norms(decoder)]):
+    if inference:  # the layers without an adapter, and the base layers that have not been merged with theirs
+        children += [(each, "base", each.base) for *_, each in swaps if isinstance(each, Lora)]
+        own = (child for child in children if not isinstance(child[0], lora.LoraLayer | nn.ModuleDict))
+        swaps += [(parent, name, Linear(layer)) for parent, name, layer in own if type(layer) is nn.Linear]
+    with swapped([*swaps, *lean_norms(decoder), *lean_attentions(decoder)]):
         yield
 
 
@@ -70,7 +74,7 @@ class Lora(nn.Module):
         return self.base(inputs) + F.linear(F.linear(kept, down), up)
 
 
-class _Merged(nn.Module):
+class _Merged(StandIn):
     def __init__(self, layer: lora.Linear, inference: bool) -> None:
         super().__init__()
         [name] = layer.active_adapters

@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from georeason.kernels.swapping import StandIn
+
 FEW_ROWS = 64
 LARGE = 2**16  # weights; with fewer, rearranging anything costs more than it saves
 _MKL = torch.backends.mkl.is_available()
@@ -18,7 +20,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return output if bias is None else output + bias
 
 
-class Linear(nn.Module):
+class Linear(StandIn):
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
         self.held = layer.weight, layer.bias
