@@ -83,7 +83,7 @@ def flash_tower(backbone: Backbone) -> Iterator[None]:
     before = tower._attn_implementation
     try:
         again = torch.is_grad_enabled() and backbone.model.is_activation_checkpointing  # after this block has ended
-        if isinstance(backbone, Qwen2VL) and not again and _flash_fits_windows(backbone):
+        if isinstance(backbone, Qwen2VL) and not again and (backbone.head.weight.is_cpu or _flash_fits_windows(backbone)):
             tower._attn_implementation = WINDOWS  # set_attn_implementation would look for the flash-attn package
         with nullcontext() if again else without_cudnn():
             yield
@@ -93,8 +93,20 @@ def flash_tower(backbone: Backbone) -> Iterator[None]:
 
 def _windows(module: Any, q: Tensor, k: Tensor, v: Tensor, **kw: Any) -> tuple[Tensor, None]:
     q, k, v = (x[0].transpose(0, 1) for x in (q, k, v))
+    if q.is_cpu:
+        return _equal_windows(q, k, v, kw["cu_seq_lens_q"].diff(), kw["scaling"]), None
     starts = kw["cu_seq_lens_q"].to(q.device, torch.int32)
     return _flash(q, k, v, starts, starts, int(kw["max_length_q"]), kw["scaling"], causal=False), None
+
+
+def _equal_windows(q: Tensor, k: Tensor, v: Tensor, lengths: Tensor, scale: float) -> Tensor:
+    """A CPU has no kernel for windows of any lengths, so neighbours of one length are a batch."""
+    sizes, counts = lengths.unique_consecutive(return_counts=True)
+    outputs = []
+    for size, *run in zip(sizes.tolist(), *(x.split((sizes * counts).tolist()) for x in (q, k, v)), strict=True):
+        queries, keys, values = (x.unflatten(0, (-1, size)).transpose(1, 2) for x in run)
+        outputs.append(F.scaled_dot_product_attention(queries, keys, values, scale=scale).transpose(1, 2).flatten(0, 1))
+    return torch.cat(outputs)
 
 
 AttentionInterface.register(WINDOWS, _windows)
