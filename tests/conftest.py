@@ -9,14 +9,16 @@ from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 from support import FAMILIES, KEY, tiny_backbone
 
+from georeason.kernels.precision import FP32_VARIABLE
 from georeason.support.endpoint import KEY_VARIABLE
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    """Tests never share results through the user's cache."""
+def same_on_every_machine(tmp_path_factory):
+    """Tests never share results through the user's cache, or round as one kind of processor would."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GEOREASON_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv(FP32_VARIABLE, "1")
         yield
 
 

@@ -18,7 +18,7 @@ from torch.testing import assert_close
 
 from georeason.engine import Branch, Node, Sampling, Tree, attention, grow, logprobs, micro_batches, score
 from georeason.engine.pack import pack
-from georeason.kernels import lean, merging
+from georeason.kernels import lean, merging, products
 from georeason.train.adapters import new_adapter
 
 pytestmark = pytest.mark.slow
@@ -51,12 +51,14 @@ def test_score_equals_plain_forward_passes(backbone, seed, block, monkeypatch):
 
 @pytest.mark.parametrize(("checkpointing", "large"), [(False, False), (True, False), (False, True)])
 def test_score_has_the_gradients_of_plain_forward_passes(backbone, checkpointing, large, monkeypatch):
-    if large:  # the adapter is not merged, and each MLP works in parts
+    if large:  # the adapter is not merged, and each MLP works in parts, and attention in segments
+        monkeypatch.setattr(attention, "LONG_SEGMENT", 0)
         monkeypatch.setattr(merging, "MAX_BYTES", 0)
         monkeypatch.setattr(lean, "PART_BYTES", 0)
         monkeypatch.setattr(lean, "LEAST_ROWS", 23)
     monkeypatch.setattr(attention, "BLOCK", 16)
     monkeypatch.setattr(logprobs, "CHUNK", 2000)
+    monkeypatch.setattr(logprobs, "LEAST_ROWS", 1)
     adapter = new_adapter(backbone, rank=4, alpha=8)
     randomise_adapter(adapter)
     images, branches = random_forest(backbone, 3)
@@ -86,10 +88,15 @@ def test_grow_from_any_node_equals_plain_forward_passes(backbone, seed):
         starts = [rollout.nodes[len(rollout.nodes) // 2] for rollout in rollouts[:8]]
 
 
-@pytest.mark.parametrize("packed_from", [0, 2**30])
-def test_grow_under_an_adapter_equals_plain_forward_passes(backbone, packed_from, monkeypatch):
-    monkeypatch.setattr(merging, "LARGE", packed_from)
-    randomise_adapter(new_adapter(backbone, rank=4, alpha=8))
+@pytest.mark.parametrize("adapter", ["merged", "merged and packed", "apart", None])
+def test_grow_with_each_kind_of_product_equals_plain_forward_passes(backbone, adapter, monkeypatch):
+    if adapter != "merged":  # as in a large model
+        for module, name in ((merging, "LARGE"), (products, "LARGE"), (attention, "LONG_SEGMENT")):
+            monkeypatch.setattr(module, name, 0)
+    if adapter == "apart":
+        monkeypatch.setattr(merging, "MAX_BYTES", 0)
+    if adapter:
+        randomise_adapter(new_adapter(backbone, rank=4, alpha=8))
     images, branches = random_forest(backbone, 0)
     for rollout in grow(backbone, [branch.leaf for branch in branches[:4]], Sampling(6), range(4)):
         expected = plain_logprobs(backbone, images[rollout.leaf.tree], rollout)

@@ -2,9 +2,10 @@ import shutil
 
 import pytest
 import torch
-from support import noise, noise_examples, tiny_backbone
+from support import noise, noise_examples, relative_error, tiny_backbone
 
 from georeason.engine import VisionCache
+from georeason.kernels import precision
 from georeason.support.errors import InputError
 
 
@@ -32,6 +33,21 @@ def test_the_fast_paths_give_the_features_of_the_models_own_tower(backbone):
     for fast, plain in zip(VisionCache(backbone).encode(images), backbone.see(images), strict=True):
         torch.testing.assert_close(fast.features, plain.features, atol=1e-4, rtol=1e-4)
     assert list(backbone.model.modules()) == modules
+
+
+def test_a_large_frozen_tower_takes_bf16_where_there_are_units_for_it(backbone, tmp_path, monkeypatch):
+    def features():
+        return VisionCache(backbone, tmp_path / "cache").views([path])[0].features
+
+    noise((90, 160)).save(path := tmp_path / "a.png")
+    monkeypatch.delenv(precision.FP32_VARIABLE)
+    monkeypatch.setattr(precision, "BF16_UNITS", True)
+    exact = features()  # the tower is small
+    monkeypatch.setattr(precision, "LARGE_TOWER", 0)
+    assert (rounded := features()).dtype == torch.float32
+    assert 1e-4 < relative_error(rounded, exact) < 0.05
+    monkeypatch.setenv(precision.FP32_VARIABLE, "1")
+    assert torch.equal(features(), exact)
 
 
 @pytest.mark.parametrize("change", ["content", "preprocessing", "weights", "damage"])

@@ -5,6 +5,7 @@ Each side has a process of its own, so that peak memory is its own, and they tak
 
 import math
 import multiprocessing
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -21,6 +22,7 @@ from georeason.bench.cases import CASES
 from georeason.bench.workload import Job, Workload
 from georeason.data.images import IMAGE_SUFFIXES
 from georeason.data.readers.folders import find_files
+from georeason.kernels.precision import FP32_VARIABLE
 from georeason.support import progress
 from georeason.support.errors import InputError
 from georeason.support.files import write_text
@@ -92,6 +94,7 @@ def take_turns(
 
 def _work(work: Callable[[Job], None], load: Workload, folder: Path, steps: int, pipe: Connection) -> None:
     progress.QUIET_SECONDS = math.inf  # its clock would count the other side's turns
+    os.environ[FP32_VARIABLE] = "1"  # both sides have the same precision
     torch.backends.cuda.enable_cudnn_sdp(False)  # for the peers: it builds a plan for each new length
     started = time.perf_counter()
 

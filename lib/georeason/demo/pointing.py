@@ -22,6 +22,7 @@ from georeason.data.boxes import UNIT_SQUARE, remap, whole
 from georeason.data.examples import Example, by_image
 from georeason.data.images import image_size, open_image
 from georeason.demo.locations import BINS, cell_centres, waves
+from georeason.kernels.precision import tower_precision
 from georeason.kernels.swapping import swapped
 from georeason.support.errors import InputError
 from georeason.support.progress import track
@@ -116,7 +117,8 @@ def _cells(backbone: Backbone, groups: Sequence[Sequence[Example]]) -> Tensor:
     with last.layer_norm2.register_forward_pre_hook(keep), swapped([(last, "mlp", nn.Identity())]):
         for group in track(groups, "Reading images"):
             inputs = backbone.process([open_image(group[0].image)], [backbone.processor.image_token])
-            model.vision_model(inputs["pixel_values"][0])
+            with tower_precision(backbone):
+                model.vision_model(inputs["pixel_values"][0])
     return torch.cat(entering)
 
 

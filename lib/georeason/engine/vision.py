@@ -19,6 +19,7 @@ from georeason.backbones import Backbone, View
 from georeason.data.images import image_size, open_image
 from georeason.kernels.flash import flash_tower
 from georeason.kernels.patches import patch_products
+from georeason.kernels.precision import tower_in_bf16, tower_precision
 from georeason.support.errors import InputError
 from georeason.support.files import digest, file_digest, replacing
 
@@ -30,8 +31,9 @@ PIXELS_PER_PASS = 2**25  # of the originals, which are all decoded before they a
 
 def see(backbone: Backbone, images: Sequence[Image.Image]) -> list[View]:
     """`Backbone.see`, with the tower's fast paths."""
-    with flash_tower(backbone), patch_products(backbone):
-        return backbone.see(images)
+    with flash_tower(backbone), patch_products(backbone), tower_precision(backbone):
+        views = backbone.see(images)
+    return [replace(view, features=view.features.to(backbone.head.weight.dtype)) for view in views]
 
 
 def features_of(backbone: Backbone, views: Iterable[View]) -> list[Tensor]:
@@ -61,6 +63,7 @@ class VisionCache:
         tower = hashlib.sha256()
         for weight in backbone.tower_weights():
             tower.update(weight.detach().cpu().contiguous().view(torch.uint8).numpy().data)
+        tower.update(b"bf16" if tower_in_bf16(backbone) else b"")
         processor = backbone.processor
         self._origin = digest(FORMAT, tower.hexdigest(), processor.image_processor.to_dict(), processor.image_token_id)
 
