@@ -1,5 +1,6 @@
 """On shrunken workloads. Nothing is timed."""
 
+import contextlib
 import re
 from dataclasses import replace
 from functools import partial
@@ -8,9 +9,10 @@ from statistics import fmean
 import pytest
 import torch
 
-from georeason.bench import counts, efficiency, gpu, scaling, search, stock, trees, workload
+from georeason.bench import counts, efficiency, gpu, interfaces, scaling, search, stock, trees, workload
 from georeason.bench.cases import CASES
 from georeason.bench.shapes import SHAPES
+from georeason.cli import main
 from georeason.engine import Sampling, grow
 
 pytestmark = pytest.mark.slow
@@ -49,6 +51,22 @@ def test_a_side_takes_every_step(work, load, tmp_path):
     turns = iter(range(3))
     with pytest.raises(Enough):
         work(workload.Job(shrunken(load), tmp_path / "job", 2, hand_over))
+
+
+def test_each_job_runs_as_a_command_and_in_python(tmp_path, monkeypatch):
+    def in_this_process(arguments, folder):
+        with contextlib.chdir(folder):
+            assert not (exec(arguments[1]) if arguments[0] == "-c" else main(arguments[2:]))
+        assert (folder / "sft" / "finished").exists()
+        return 1.0
+
+    monkeypatch.setattr(interfaces, "_seconds", in_this_process)
+    monkeypatch.setattr(interfaces, "SIZES", [1])
+    monkeypatch.setattr(interfaces, "LOAD", shrunken(interfaces.LOAD))
+    assert main(["bench", "--interfaces", "--out", str(tmp_path)]) == 0
+    lines = (tmp_path / "bench" / "interfaces.csv").read_text().splitlines()
+    assert lines[0] == "job,examples,command_s,python_s"
+    assert [line.split(",")[:2] for line in lines[1:]] == [[job, "30"] for job in ("sft", "evaluate", "ground")]
 
 
 def test_uneven_completions_average_a_third_of_the_limit(tmp_path):

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 from stored_files import Stored
 from support import write_raster
 
+import georeason as gr
 from georeason.cli import main
 from georeason.data.answers import remap_entities
 from georeason.data.examples import Prediction, read_examples, read_predictions, write_records
@@ -243,6 +244,11 @@ def test_boxes_that_are_not_corners_are_refused(stored, command, tmp_path):
         changed = (p | {"entities": [e | {"box": change(*e["box"])} for e in p["entities"]]} for p in said)
         (path := tmp_path / "p.jsonl").write_text("\n".join(map(json.dumps, changed)))
         assert cause in command("score", stored.examples, path)
+
+
+def test_a_loaded_model_is_refused_where_its_name_is_wanted(stored):
+    with pytest.raises(gr.InputError, match=r"A Grounder cannot serve as a model\. Give the run"):
+        gr.evaluate(gr.load(stored.run("ear")), stored.examples)
 
 
 def test_refusals_name_the_cause(stored, command, tmp_path):

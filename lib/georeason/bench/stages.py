@@ -28,8 +28,8 @@ ROLES = ("subject", "object")
 def paper_stages(load: Workload) -> Iterator[Check]:
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        _write_model(load, folder / "model")
-        _write_examples(load, folder / "examples.jsonl")
+        write_model(load, folder / "model")
+        write_examples(load, folder / "examples.jsonl")
         given = {"backbone": str(folder / "model"), "data": str(folder / "examples.jsonl"), "out": folder / "out"}
         short = {"grpo_steps": GRPO_STEPS, "sft_epochs": 1, "sft_validations": 1, "grpo_validations": 1}
         settings = load_settings("paper", max_new_tokens=max(load.new_tokens, 96), **given, **short)
@@ -68,7 +68,7 @@ def _updates(log: list[dict[str, float]]) -> int:
     return sum("loss" in entry for entry in log)
 
 
-def _write_model(load: Workload, folder: Path) -> None:
+def write_model(load: Workload, folder: Path) -> None:
     """So many of its words end an answer that, greedy or sampled, one runs to about a third of the limit."""
     backbone = load.backbone()
     words = range(1000, backbone.head.out_features, max(2, load.new_tokens // 3))
@@ -78,7 +78,7 @@ def _write_model(load: Workload, folder: Path) -> None:
     gc.collect()
 
 
-def _write_examples(load: Workload, path: Path) -> None:
+def write_examples(load: Workload, path: Path) -> None:
     rng, examples = np.random.default_rng(0), []
     for split, count in IMAGES.items():
         for number in range(count * load.prompts):

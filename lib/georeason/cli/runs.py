@@ -85,6 +85,7 @@ def _plan(args: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
 def bench(args: argparse.Namespace) -> None:
     from georeason.bench.gpu import check_gpu
     from georeason.bench.harness import benchmark
+    from georeason.bench.interfaces import interfaces
     from georeason.bench.scaling import scaling
 
     folder = args.out / "bench"
@@ -92,6 +93,8 @@ def bench(args: argparse.Namespace) -> None:
         from georeason.bench.counts import counts  # it reads the compiler's private modules, which change
 
         table = counts(folder)
+    elif args.interfaces:
+        table = interfaces(folder)
     elif args.gpu or args.scaling:
         table = check_gpu(folder, args.parts.split(), args.rehearse) if args.gpu else scaling(folder, args.steps)
     else:
@@ -129,6 +132,7 @@ def add_commands(commands: Any) -> None:
     kind.add_argument("--cases", default="", help="names separated by spaces; all by default")
     kind.add_argument("--gpu", action="store_true", help="check speed and memory at the papers' true shapes instead")
     kind.add_argument("--scaling", action="store_true", help="time ten times the examples, leaves and budget instead")
+    kind.add_argument("--interfaces", action="store_true", help="time whole commands and Python calls instead")
     kind.add_argument("--counts", action="store_true", help="count a GPU's launches, bytes and memory, without one")
     command.add_argument("--images", default="", metavar="FOLDER", help="real images, for the case with real weights")
     command.add_argument("--parts", default="", help="of --gpu, separated by spaces; all by default")

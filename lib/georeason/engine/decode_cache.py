@@ -96,13 +96,13 @@ class DecodeCache:
     def decode(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         """Attention for one new token per row."""
         self._latest[layer] = k, v
-        tails = [x[: len(self.trees), :, : self.used] for x in self.tail[layer]]
-        for tail, new in zip(tails, (k, v), strict=True):
-            tail[:, :, -1] = new[0].transpose(0, 1)
+        trunk_k, trunk_v = self.trunk[layer]
+        tail_k, tail_v = (x[: len(self.trees), :, : self.used] for x in self.tail[layer])
+        tail_k[:, :, -1], tail_v[:, :, -1] = k[0].transpose(0, 1), v[0].transpose(0, 1)
         queries = q[0].transpose(0, 1).float().unflatten(1, (k.shape[1], -1))  # [rows, kv heads, group, dim]
         trunk_bias, tail_bias = self._biases(self.windows.get(layer), *queries.shape[1:3])
-        on_trunk = part_attention(self._by_tree(queries), *self.trunk[layer], trunk_bias, scale)
-        output, lse = part_attention(queries, *tails, tail_bias, scale)
+        on_trunk = part_attention(self._by_tree(queries), trunk_k, trunk_v, trunk_bias, scale)
+        output, lse = part_attention(queries, tail_k, tail_v, tail_bias, scale)
         return add_part(output, lse, *map(self._by_row, on_trunk)).flatten(1, 2)[None].to(q.dtype)
 
     def _biases(self, window: int | None, kv_heads: int, group: int) -> tuple[Tensor | None, Tensor | None]:

@@ -83,7 +83,11 @@ def flash_tower(backbone: Backbone) -> Iterator[None]:
     before = tower._attn_implementation
     try:
         again = torch.is_grad_enabled() and backbone.model.is_activation_checkpointing  # after this block has ended
-        if isinstance(backbone, Qwen2VL) and not again and (backbone.head.weight.is_cpu or _flash_fits_windows(backbone)):
+        if (
+            isinstance(backbone, Qwen2VL)
+            and not again
+            and (backbone.head.weight.is_cpu or _flash_fits_windows(backbone))
+        ):
             tower._attn_implementation = WINDOWS  # set_attn_implementation would look for the flash-attn package
         with nullcontext() if again else without_cudnn():
             yield

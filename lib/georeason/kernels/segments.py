@@ -3,6 +3,7 @@
 Each part gives an output and the log-sum-exp of its scores, from which the whole follows exactly.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -47,7 +48,8 @@ def segments_of(ends: Tensor, queries: Tensor) -> list[Segment]:
     ]
 
 
-class SegmentAttention(NamedTuple):
+@dataclass(frozen=True)
+class SegmentAttention:
     """Ancestors-only attention in one call for each segment, whose queries follow it without a gap."""
 
     segments: list[Segment]
@@ -87,6 +89,7 @@ class _Segments(torch.autograd.Function):
         return dq, dk, dv, None, None
 
 
-def _inputs(segment: Segment, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
+def _inputs(segment: Segment, q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each query head is shown keys of its own, since the backward pass has work for one thread a key head."""
-    return q[:, :, segment.queries], *(x[:, :, segment.keys].expand(-1, q.shape[1], -1, -1) for x in (k, v))
+    keys, values = (x[:, :, segment.keys].expand(-1, q.shape[1], -1, -1) for x in (k, v))
+    return q[:, :, segment.queries], keys, values

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,6 +77,8 @@ def find_model(name: "Model | Run | Path | str", **settings: object) -> Model:
     """`settings` are some of `READING`, for a checkpoint or a Hub name."""
     if isinstance(name, Model):
         return name
+    if not isinstance(name, str | PathLike):
+        raise InputError(f"A {type(name).__name__} cannot serve as a model. Give the run, folder or Hub name itself.")
     folder = Path(name).expanduser()
     refuse_others(settings, READING, "a model")
     known: dict[str, object]
