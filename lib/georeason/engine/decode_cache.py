@@ -54,6 +54,7 @@ class DecodeCache:
         self.held = len(numbers)
         self._assign_slots()
 
+    @torch.inference_mode()  # its operations are so small that autograd's bookkeeping would show
     def step(self, backbone: Backbone, rows: list[int], tokens: Tensor, positions: Tensor) -> Tensor:
         """The hidden states after a token in each of these rows. One that forks is named twice."""
         origins = [self.places[row] for row in rows]

@@ -98,15 +98,16 @@ class _SwiGlu(torch.autograd.Function):
 class _Norm(StandIn):
     def __init__(self, norm: Any) -> None:
         super().__init__()
-        self.held = norm.weight, norm.variance_epsilon
+        self.held = norm.weight, torch.tensor(norm.variance_epsilon)
 
     def forward(self, hidden: Tensor) -> Tensor:
         return _RmsNorm.apply(hidden, *self.held) if torch.is_grad_enabled() else _normed(hidden, *self.held)[0]
 
 
-def _normed(x: Tensor, weight: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+def _normed(x: Tensor, weight: Tensor, epsilon: Tensor) -> tuple[Tensor, Tensor]:
     """With the factor that gives each row a mean square of one."""
-    factor = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(epsilon).rsqrt_()
+    length = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    factor = torch.addcmul(epsilon, length, length, value=1 / x.shape[-1]).rsqrt_()
     return (x * factor).mul_(weight), factor
 
 
@@ -114,7 +115,7 @@ class _RmsNorm(torch.autograd.Function):
     """Autograd would go back through each of its six operations, and take three times as long."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: float) -> Any:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, epsilon: Tensor) -> Any:
         output, factor = _normed(x, weight, epsilon)
         ctx.save_for_backward(x, weight, factor)
         return output

@@ -88,7 +88,7 @@ class _Merged(StandIn):
     def forward(self, inputs: Tensor) -> Tensor:
         weight, bias, *_ = self.held
         if weight.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+            return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
         return _Product.apply(inputs, *self.held) if torch.is_grad_enabled() else F.linear(inputs, weight, bias)
 
 
