@@ -18,6 +18,7 @@ from torch import Tensor
 from georeason.backbones import Backbone, View
 from georeason.data.images import image_size, open_image
 from georeason.kernels.flash import flash_tower
+from georeason.kernels.lean import lean_tower
 from georeason.kernels.patches import patch_products
 from georeason.kernels.precision import tower_in_bf16, tower_precision
 from georeason.support.errors import InputError
@@ -31,7 +32,7 @@ PIXELS_PER_PASS = 2**25  # of the originals, which are all decoded before they a
 
 def see(backbone: Backbone, images: Sequence[Image.Image]) -> list[View]:
     """`Backbone.see`, with the tower's fast paths."""
-    with flash_tower(backbone), patch_products(backbone), tower_precision(backbone):
+    with flash_tower(backbone), patch_products(backbone), lean_tower(backbone), tower_precision(backbone):
         views = backbone.see(images)
     return [replace(view, features=view.features.to(backbone.head.weight.dtype)) for view in views]
 

@@ -1,6 +1,7 @@
 """Parts of a decoder layer for a CPU, which give the model's own results with fewer passes over memory."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -8,10 +9,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers.activations import SiLUActivation
 
-from georeason.kernels.swapping import StandIn, Swap
+from georeason.backbones import Backbone
+from georeason.backbones.mrope import Qwen25VL
+from georeason.kernels.precision import tower_in_bf16
+from georeason.kernels.swapping import StandIn, Swap, swapped
 
 PART_BYTES, LEAST_ROWS = 2**22, 512  # of an MLP's activations; with fewer rows, its products would slow down
 LLAMA_ATTENTIONS = {"LlamaAttention", "Qwen2Attention", "Qwen2VLAttention", "Qwen2_5_VLAttention"}
+
+
+def lean_tower(backbone: Backbone) -> AbstractContextManager[None]:
+    """Qwen2.5-VL's tower has a decoder layer's norms and MLP."""
+    if not (type(backbone) is Qwen25VL and backbone.head.weight.is_cpu) or tower_in_bf16(backbone):
+        return nullcontext()
+    tower = backbone.model.model.visual
+    mlps = [(block, "mlp", LeanMlp(block.mlp, tower.config.intermediate_size)) for block in tower.blocks]
+    return swapped([*mlps, *lean_norms(tower)])
 
 
 def lean_attentions(decoder: Any) -> list[Swap]:

@@ -40,10 +40,31 @@ class _Layer(nn.Dropout):
     def __init__(self, p: float, source: SeededDropout, number: int) -> None:
         super().__init__(p)
         self.source, self.number = source, number
+        self.drawn: dict[int, Tensor] = {}  # the masks of this step, for its other micro-batches
 
     def forward(self, inputs: Tensor) -> Tensor:
         if not (self.training and self.p):
             return inputs
-        generator = torch.Generator(inputs.device).manual_seed(hash((self.source.seed, self.number)))
-        kept = torch.rand(MASKS, inputs.shape[-1], generator=generator, device=inputs.device) >= self.p
-        return inputs * kept[self.source.rows] / (1 - self.p)
+        seed = hash((self.source.seed, self.number))
+        if (kept := self.drawn.get(seed)) is None:
+            generator = torch.Generator(inputs.device).manual_seed(seed)
+            kept = torch.rand(MASKS, inputs.shape[-1], generator=generator, device=inputs.device) >= self.p
+            self.drawn = {seed: kept} if inputs.is_cpu else {}  # a GPU draws quickly, and has no memory to spare
+        return _Dropped.apply(inputs, kept, self.source.rows, self.p)
+
+
+class _Dropped(torch.autograd.Function):
+    """It keeps the few masks for the backward pass, and not one for each token."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, kept: Tensor, rows: Tensor, p: float) -> Any:
+        ctx.masks = kept, rows, p
+        return _dropped(inputs, *ctx.masks)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        return _dropped(gradients[0], *ctx.masks), None, None, None
+
+
+def _dropped(x: Tensor, kept: Tensor, rows: Tensor, p: float) -> Tensor:
+    return (kept / (1 - p)).index_select(0, rows).mul_(x.flatten(0, -2)).to(x.dtype).view_as(x)
