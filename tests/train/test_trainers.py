@@ -1,6 +1,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -27,6 +28,7 @@ from georeason.rewards import ear_reward_functions
 from georeason.support.errors import InputError
 from georeason.train import callbacks
 from georeason.train.adapters import new_adapter
+from georeason.train.dropout import _Layer as DropoutLayer
 from georeason.train.grpo import Groups, group_advantages
 from georeason.train.loop import Schedule
 from georeason.train.method import Method
@@ -197,6 +199,19 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(kind, step, tmp_
     # With several threads the last bit can differ. Anything that fails to resume moves a weight by about 1e-2.
     assert [entry["loss"] for entry in resumed.fit()] == pytest.approx([entry["loss"] for entry in log], abs=1e-5)
     assert relative_error(*(parameters_to_vector(trainer.model.parameters()) for trainer in (resumed, unbroken))) < 1e-5
+
+
+def test_dropout_scales_what_it_keeps_and_draws_again_for_another_step():
+    source = SimpleNamespace(seed=0, rows=torch.tensor([3, 0, 3, 256]))
+    layer, x = DropoutLayer(0.2, source, 0), (1 + torch.rand(1, 4, 500)).requires_grad_()
+    kept = (output := layer(x)) != 0
+    assert kept.float().mean().item() == pytest.approx(0.8, abs=0.04)
+    assert torch.equal(kept[0, 0], kept[0, 2])
+    torch.testing.assert_close(output, plain := x * kept / 0.8)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sin().sum(), x) for each in (output, plain)))
+    assert torch.equal(layer(x), output)
+    source.seed = 1
+    assert not torch.equal(layer(x), output)
 
 
 def test_dropout_does_not_depend_on_the_micro_batches(tmp_path):
