@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from support import (
     SIZES,
     gradients,
@@ -13,6 +14,7 @@ from support import (
     plain_logprobs,
     randomise_adapter,
     relative_error,
+    tiny_backbone,
 )
 from torch.testing import assert_close
 
@@ -101,6 +103,15 @@ def test_grow_with_each_kind_of_product_equals_plain_forward_passes(backbone, ad
     for rollout in grow(backbone, [branch.leaf for branch in branches[:4]], Sampling(6), range(4)):
         expected = plain_logprobs(backbone, images[rollout.leaf.tree], rollout)
         assert_close(torch.tensor(rollout.logprobs), expected, **TOLERANCE)
+
+
+def test_an_adapter_on_the_head_is_not_skipped():
+    backbone = tiny_backbone("qwen2_5_vl")
+    randomise_adapter(get_peft_model(backbone.model, LoraConfig(r=4, target_modules=["lm_head"])))
+    images, branches = random_forest(backbone, 0)
+    [rollout] = grow(backbone, [branches[0].leaf], Sampling(6), [0])
+    expected = plain_logprobs(backbone, images[rollout.leaf.tree], rollout)
+    assert_close(torch.tensor(rollout.logprobs), expected, **TOLERANCE)
 
 
 def test_greedy_grow_equals_generate(backbone):

@@ -3,7 +3,7 @@
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from georeason.backbones import Backbone
@@ -15,7 +15,9 @@ LEAST_ROWS = 128  # of a chunk; with fewer, its product would slow down
 
 def distribution(backbone: Backbone, hidden: Tensor, temperature: float | Tensor) -> Tensor:
     """Log-probabilities `[rows, vocabulary]` of the next token."""
-    logits = linear(hidden, backbone.head.weight, backbone.head.bias).float().div_(temperature)
+    head = backbone.head  # one that is wrapped, by an adapter for example, is more than its weight
+    logits = linear(hidden, head.weight, head.bias) if type(head) is nn.Linear else head(hidden)
+    logits = logits.float().div_(temperature)
     return logits.index_fill_(1, backbone.masked_tokens, -torch.inf).log_softmax(-1)
 
 
