@@ -93,8 +93,9 @@ def test_grow_from_any_node_equals_plain_forward_passes(backbone, seed):
 @pytest.mark.parametrize("adapter", ["merged", "merged and packed", "apart", None])
 def test_grow_with_each_kind_of_product_equals_plain_forward_passes(backbone, adapter, monkeypatch):
     if adapter != "merged":  # as in a large model
-        for module, name in ((merging, "LARGE"), (products, "LARGE"), (attention, "LONG_SEGMENT")):
-            monkeypatch.setattr(module, name, 0)
+        monkeypatch.setattr(products, "LARGE", 0)
+        monkeypatch.setattr(products, "PACKED", range(2**23 if adapter else 0))
+        monkeypatch.setattr(attention, "LONG_SEGMENT", 0)
     if adapter == "apart":
         monkeypatch.setattr(merging, "MAX_BYTES", 0)
     if adapter:

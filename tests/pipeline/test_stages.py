@@ -7,6 +7,7 @@ from support import noise_examples, tiny_backbone, write_nwpu
 
 from georeason.backbones.tiny import random_model
 from georeason.data.examples import by_image, write_records
+from georeason.data.images import open_image
 from georeason.ear.results import finished_runs
 from georeason.pipeline import preflight
 from georeason.pipeline.data import prepare_data
@@ -124,7 +125,7 @@ def test_the_paper_profile_lists_all_that_is_missing(tmp_path, monkeypatch):
         preflight.preflight(load_settings("paper", out=tmp_path, paper_data=False))
 
 
-def test_cutting_smolvlm_gives_a_model_of_finer_tokens_that_reloads(tmp_path):
+def test_cutting_smolvlm_gives_a_model_of_finer_tokens_that_reloads_and_reads_no_image_twice(tmp_path, monkeypatch):
     model, processor = random_model("idefics3", vision={"intermediate_size": 256})
     model.config.scale_factor = 4
     type(model)(model.config).save_pretrained(tmp_path / "mine")
@@ -132,8 +133,15 @@ def test_cutting_smolvlm_gives_a_model_of_finer_tokens_that_reloads(tmp_path):
     cut = {"location_tokens": True, "vision_layers": 1, "language_layers": 1, "tower_steps": 5, "image_tokens": 4}
     settings = quick(tmp_path / "out", backbone=tmp_path / "mine", max_new_tokens=200, test_examples=1, **cut)
     data = prepare_data(settings)
-    run = run_sft(settings, data)
+    run = run_sft(settings.model_copy(update={"sft_share": 0.01}), data)  # on one image
     policy = load_policy(run.folder)
+    images = [group[0].image for group in by_image(data.train)]
+    fresh = policy.vision.encode(list(map(open_image, images)))
+    with monkeypatch.context() as patch:
+        patch.delattr(policy.backbone.model.model, "vision_model")
+        for cached, view in zip(policy.vision.views(images), fresh, strict=True):
+            assert (cached.tokens.tolist(), cached.size) == (view.tokens.tolist(), view.size)
+            torch.testing.assert_close(cached.features, view.features, atol=1e-4, rtol=1e-4)
     assert len(policy.backbone.model.get_decoder().layers) == 1
     assert policy.vision.views([data.test[0].image])[0].features.shape[1] == 16
     assert policy.predict(data.test) == run.predictions()

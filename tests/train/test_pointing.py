@@ -25,9 +25,11 @@ def test_a_taught_tower_writes_each_box_in_the_location_tokens_code(tmp_path):
             Example(id=str(number), image=path, split="train", query="it", entities=[{"role": "subject", "box": box}])
         )
         images.append(image)
-    train_tower(backbone, examples, add_location_tokens(backbone.model, backbone.tokenizer), layers=1, steps=120)
+    codes = add_location_tokens(backbone.model, backbone.tokenizer)
+    seen = train_tower(backbone, examples, codes, layers=1, steps=120)
     rows = backbone.head.weight[torch.tensor([backbone.tokenizer.convert_tokens_to_ids(p) for p in COORDINATES])]
     for example, view in zip(examples, backbone.see(images), strict=True):
+        torch.testing.assert_close(seen[example.image], view.features, atol=1e-4, rtol=1e-4)
         box = example.entities[0]["box"]
         column, row = (int(value // 32) for value in centre(box))
         read = (rows @ view.features[0, 4 * row + column]).argmax(-1).tolist()

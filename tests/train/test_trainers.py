@@ -1,4 +1,6 @@
 import re
+import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -214,7 +216,7 @@ def test_dropout_scales_what_it_keeps_and_draws_again_for_another_step():
     assert not torch.equal(layer(x), output)
 
 
-def test_dropout_does_not_depend_on_the_micro_batches(tmp_path):
+def test_dropout_does_not_depend_on_the_micro_batches_or_on_the_parts_of_a_pass(tmp_path, monkeypatch):
     def gradients(**options):
         trainer = SupervisedTrainer(*start(**options), noise_examples(tmp_path), Schedule(1, 3, 1e-2), tmp_path)
         return first_gradients(trainer)
@@ -222,6 +224,11 @@ def test_dropout_does_not_depend_on_the_micro_batches(tmp_path):
     dropped = gradients(dropout=0.3)
     assert relative_error(gradients(dropout=0.3, token_budget=1), dropped) < 1e-4
     assert relative_error(gradients(), dropped) > 0.1
+    monkeypatch.setattr("georeason.kernels.lean.PART_BYTES", 0)
+    monkeypatch.setattr("georeason.kernels.lean.LEAST_ROWS", 7)
+    assert relative_error(gradients(dropout=0.3), dropped) < 1e-4
+    monkeypatch.setattr(sys.modules[score.__module__], "merged", lambda *_, **__: nullcontext())  # peft's own layers
+    assert relative_error(gradients(dropout=0.3), dropped) < 1e-4
 
 
 def test_running_out_of_memory_halves_the_budget_and_keeps_the_gradient(tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ which token to read.
 import random
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -45,8 +46,13 @@ def cut_language_model(backbone: Backbone, name: str, layers: int | None) -> Non
     backbone.model.config.text_config.num_hidden_layers = len(decoder.layers)
 
 
-def train_tower(backbone: Backbone, examples: Sequence[Example], codes: Tensor, layers: int, steps: int) -> None:
-    """Change the model in place. `codes` are those of `add_location_tokens`."""
+def train_tower(
+    backbone: Backbone, examples: Sequence[Example], codes: Tensor, layers: int, steps: int
+) -> dict[Path, Tensor]:
+    """Change the model in place. `codes` are those of `add_location_tokens`.
+
+    Returns the new tower's features for the images that it has learnt from, which it need not read again.
+    """
     model, groups = backbone.model, by_image(example for example in examples if example.entities)
     groups = random.Random(0).sample(groups, min(len(groups), MAX_IMAGES))
     tower = model.model.vision_model
@@ -59,7 +65,7 @@ def train_tower(backbone: Backbone, examples: Sequence[Example], codes: Tensor, 
     inside, boxes = map(torch.stack, zip(*(_nearest_boxes(group, centres) for group in groups), strict=True))
     words = _word_bags(groups)
     torch.manual_seed(0)
-    reader = _Reader(cells[:50].float(), [1, codes[:4, :, 0].numel(), codes[4:, :, 0].numel(), words.shape[1]])
+    reader = _Reader(cells[:50], [1, codes[:4, :, 0].numel(), codes[4:, :, 0].numel(), words.shape[1]])
     matrices, others = [reader.fc1.weight, reader.fc2.weight], [reader.fc1.bias, reader.fc2.bias, reader.out.weight]
     optimizer = MuonAdamW(matrices, others, muon_lr=0.02, adam_lr=0.002)
     schedule = get_cosine_schedule_with_warmup(optimizer, steps // 50, steps)
@@ -67,12 +73,13 @@ def train_tower(backbone: Backbone, examples: Sequence[Example], codes: Tensor, 
     odds = torch.where(inside > 0, 0.8 / (boxes[..., 2:] - boxes[..., :2]).prod(-1).sqrt(), 1.0)
     for drawn in track(odds.flatten().multinomial(steps * CELLS_PER_STEP, True).chunk(steps), "Training the tower"):
         image, cell = drawn // len(centres), drawn % len(centres)
-        outputs = reader(cells[image, cell].float())
+        outputs = reader(cells[image, cell])
         _loss(outputs, inside[image, cell], boxes[image, cell], centres[cell], words[image]).backward()
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-    _install(model, reader, codes, cells[:50].flatten(0, 1).float())
+    _install(model, reader, codes, cells[:50].flatten(0, 1))
+    return {group[0].image: _features(backbone, reader, each) for group, each in zip(groups, cells, strict=True)}
 
 
 class _Reader(nn.Module):
@@ -107,11 +114,13 @@ def _loss(outputs: Sequence[Tensor], inside: Tensor, boxes: Tensor, centres: Ten
 @torch.no_grad()
 def _cells(backbone: Backbone, groups: Sequence[Sequence[Example]]) -> Tensor:
     """What enters the last MLP, with each token's patches together."""
-    model, entering = backbone.model.model, list[Tensor]()
+    model, tower = backbone.model.model, backbone.model.config.vision_config
+    across = backbone.processor.image_processor.max_image_size["longest_edge"] // (tower.patch_size * POOL)
+    cells = torch.empty(len(groups), across**2, POOL**2, tower.hidden_size)
+    empty = iter(cells)
 
     def keep(_: nn.Module, inputs: tuple[Tensor]) -> None:
-        pooled = model.connector.pixel_shuffle(inputs[0].contiguous(), POOL)
-        entering.append(pooled.unflatten(-1, (POOL**2, -1)).to("cpu", torch.float16))
+        next(empty).flatten(1).copy_(model.connector.pixel_shuffle(inputs[0].contiguous(), POOL)[0])
 
     last = model.vision_model.encoder.layers[-1]
     with last.layer_norm2.register_forward_pre_hook(keep), swapped([(last, "mlp", nn.Identity())]):
@@ -119,7 +128,17 @@ def _cells(backbone: Backbone, groups: Sequence[Sequence[Example]]) -> Tensor:
             inputs = backbone.process([open_image(group[0].image)], [backbone.processor.image_token])
             with tower_precision(backbone):
                 model.vision_model(inputs["pixel_values"][0])
-    return torch.cat(entering)
+    return cells
+
+
+@torch.no_grad()
+def _features(backbone: Backbone, reader: _Reader, cells: Tensor) -> Tensor:
+    """The rest of the tower for one image. The reader has the only units of the last MLP that are not silent."""
+    tower, connector = backbone.model.model.vision_model, backbone.model.model.connector
+    layer = tower.encoder.layers[-1]
+    with tower_precision(backbone):
+        cells = cells + reader.fc2(layer.mlp.activation_fn(reader.fc1(layer.layer_norm2(cells))))
+        return connector.modality_projection(tower.post_layernorm(cells).flatten(1))[None].float()
 
 
 def _nearest_boxes(group: Sequence[Example], centres: Tensor) -> tuple[Tensor, Tensor]:

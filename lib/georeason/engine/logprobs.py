@@ -3,11 +3,10 @@
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from georeason.backbones import Backbone
-from georeason.kernels.products import linear
 
 CHUNK, GPU_CHUNK = 2**21, 2**27  # logits held at once
 LEAST_ROWS = 128  # of a chunk; with fewer, its product would slow down
@@ -15,9 +14,7 @@ LEAST_ROWS = 128  # of a chunk; with fewer, its product would slow down
 
 def distribution(backbone: Backbone, hidden: Tensor, temperature: float | Tensor) -> Tensor:
     """Log-probabilities `[rows, vocabulary]` of the next token."""
-    head = backbone.head  # one that is wrapped, by an adapter for example, is more than its weight
-    logits = linear(hidden, head.weight, head.bias) if type(head) is nn.Linear else head(hidden)
-    logits = logits.float().div_(temperature)
+    logits = backbone.head(hidden).float().div_(temperature)
     return logits.index_fill_(1, backbone.masked_tokens, -torch.inf).log_softmax(-1)
 
 

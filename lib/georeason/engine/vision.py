@@ -85,7 +85,7 @@ class VisionCache:
         if self.backbone.tower_varies:
             unseen = {path: self._read([path], self._unseen)[0] for path in dict.fromkeys(paths)}
             return [unseen[path] for path in paths]
-        keys = {path: digest(self._origin, file_digest(path)) for path in dict.fromkeys(paths)}
+        keys = {path: self._key(path) for path in dict.fromkeys(paths)}
         found = {key: view for key in keys.values() if (view := self._memory.get(key) or self._load(key))}
         missing = iter({key: path for path, key in keys.items() if key not in found}.items())
         tokens = GPU_TOKENS_PER_PASS if self.backbone.head.weight.is_cuda else TOKENS_PER_PASS
@@ -105,6 +105,13 @@ class VisionCache:
 
         views = iter(self.views([path for paths in prompts for path in paths]))
         return [reduce(join, islice(views, len(paths))) for paths in prompts]
+
+    def store(self, path: Path, features: Tensor) -> None:
+        """Put on disk what this tower is known to give for an image."""
+        self._store(self._key(path), replace(self.backbone.unseen(open_image(path)), features=features))
+
+    def _key(self, path: Path) -> str:
+        return digest(self._origin, file_digest(path))
 
     def _unseen(self, images: Sequence[Image.Image]) -> list[View]:
         return list(map(self.backbone.unseen, images))

@@ -1,7 +1,11 @@
 """Parts of a decoder layer for a CPU, which give the model's own results with fewer passes over memory."""
 
 import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import torch
@@ -16,6 +20,7 @@ from georeason.kernels.swapping import StandIn, Swap, swapped
 
 PART_BYTES, LEAST_ROWS = 2**22, 512  # of an MLP's activations; with fewer rows, its products would slow down
 LLAMA_ATTENTIONS = {"LlamaAttention", "Qwen2Attention", "Qwen2VLAttention", "Qwen2_5_VLAttention"}
+_parts = ContextVar[tuple[Tensor, ...]]("parts", default=())  # the places of the tokens at hand, each among the last
 
 
 def lean_tower(backbone: Backbone) -> AbstractContextManager[None]:
@@ -53,7 +58,10 @@ class LeanMlp(StandIn):
 
     def forward(self, hidden: Tensor) -> Tensor:
         parts = math.ceil(hidden.shape[-2] / self.rows)
-        return self._part(hidden) if parts == 1 else torch.cat(list(map(self._part, hidden.chunk(parts, -2))), -2)
+        if parts == 1:
+            return self._part(hidden)
+        chunks = zip(torch.arange(hidden.shape[-2]).chunk(parts), hidden.chunk(parts, -2), strict=True)
+        return torch.cat([_on_part(self._part, places, chunk) for places, chunk in chunks], -2)
 
     def _part(self, hidden: Tensor) -> Tensor:
         if not self.swiglu:
@@ -71,7 +79,21 @@ class OnlyAt(nn.Module):
         self.module, self.places = module, places
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return among_zeros(self.module(hidden.index_select(1, self.places)), self.places, hidden.shape[1])
+        rows = _on_part(self.module, self.places, hidden.index_select(1, self.places))
+        return among_zeros(rows, self.places, hidden.shape[1])
+
+
+def at_hand(values: Tensor) -> Tensor:
+    """Of a value for each token of the pass, those of the tokens that the running module was given."""
+    return reduce(getitem, _parts.get(), values)
+
+
+def _on_part(module: Callable[[Tensor], Tensor], places: Tensor, hidden: Tensor) -> Tensor:
+    before = _parts.set((*_parts.get(), places))
+    try:
+        return module(hidden)
+    finally:
+        _parts.reset(before)
 
 
 def among_zeros(rows: Tensor, places: Tensor, length: int) -> Tensor:

@@ -15,11 +15,10 @@ from torch import Tensor, nn
 
 from georeason.backbones import Backbone
 from georeason.kernels.lean import LeanMlp, lean_attentions, lean_norms
-from georeason.kernels.products import LARGE, Linear
+from georeason.kernels.products import Linear
 from georeason.kernels.swapping import StandIn, Swap, swapped
 
 MAX_BYTES = 2**30
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 @contextmanager
@@ -32,21 +31,31 @@ def merged(backbone: Backbone, inference: bool = False) -> Iterator[None]:
         return
     children = [(parent, *child) for parent in decoder.modules() for child in parent._modules.items()]
     adapted = [(parent, name, layer) for parent, name, layer in children if isinstance(layer, lora.LoraLayer)]
-    dropping = any(is_dropping(layer) for *_, layer in adapted)  # its masks are for whole passes
-    apart = dropping or sum(layer.weight.nbytes for *_, layer in adapted) > MAX_BYTES
+    copies_fit = sum(layer.weight.nbytes for *_, layer in adapted) <= MAX_BYTES
     swaps: list[Swap] = [
-        (parent, name, Lora(layer) if apart else _Merged(layer, inference))
+        (parent, name, _stand_in(layer, copies_fit, inference))
         for parent, name, layer in adapted
         if isinstance(layer, lora.Linear) and is_plain(layer)
     ]
+    if inference:
+        plain = [child for child in children if not isinstance(child[0], lora.LoraLayer | nn.ModuleDict)]
+        for parent, name, layer in [*plain, (backbone.model, "lm_head", backbone.head)]:
+            if type(layer) is nn.Linear:  # one that is wrapped, by an adapter for example, is more than its weight
+                swaps.append((parent, name, Linear(layer.weight, layer.bias, may_copy=layer is backbone.head)))
     width = backbone.model.config.text_config.intermediate_size
-    swaps += [] if dropping else [(layer, "mlp", LeanMlp(layer.mlp, width)) for layer in decoder.layers]
-    if inference:  # the layers without an adapter, and the base layers that have not been merged with theirs
-        children += [(each, "base", each.base) for *_, each in swaps if isinstance(each, Lora)]
-        own = (child for child in children if not isinstance(child[0], lora.LoraLayer | nn.ModuleDict))
-        swaps += [(parent, name, Linear(layer)) for parent, name, layer in own if type(layer) is nn.Linear]
-    with swapped([*swaps, *lean_norms(decoder), *lean_attentions(decoder)]):
+    mlps = [(layer, "mlp", LeanMlp(layer.mlp, width)) for layer in decoder.layers]
+    with swapped([*swaps, *mlps, *lean_norms(decoder), *lean_attentions(decoder)]):
         yield
+
+
+def _stand_in(layer: lora.Linear, copies_fit: bool, inference: bool) -> nn.Module:
+    if copies_fit and not is_dropping(layer):
+        joined = _Merged(layer)
+        return Linear(*joined.held[:2], may_copy=True) if inference else joined
+    apart = _Apart(layer)
+    if inference and type(apart.base) is nn.Linear:
+        apart.base = Linear(apart.base.weight, apart.base.bias)
+    return apart
 
 
 def is_dropping(layer: lora.LoraLayer) -> bool:
@@ -74,21 +83,24 @@ class Lora(nn.Module):
         return self.base(inputs) + F.linear(F.linear(kept, down), up)
 
 
+class _Apart(Lora):
+    """The adapter's product is added as it is computed, which saves two passes over the output."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        low = self.down(self.dropouts[self.name](inputs).flatten(0, -2))
+        output = self.base(inputs.flatten(0, -2)).addmm_(low, self.up.weight.T, alpha=self.scale)
+        return output.unflatten(0, inputs.shape[:-1])
+
+
 class _Merged(StandIn):
-    def __init__(self, layer: lora.Linear, inference: bool) -> None:
+    def __init__(self, layer: lora.Linear) -> None:
         super().__init__()
         [name] = layer.active_adapters
         down, up, scale = layer.lora_A[name].weight, layer.lora_B[name].weight, layer.scaling[name]
-        weight = torch.addmm(layer.weight, up.detach(), down.detach(), alpha=scale)
-        # A plain product rearranges its weight every time, which is half the work for a decode step's few rows.
-        if inference and _ONEDNN and weight.is_cpu and weight.numel() >= LARGE:
-            weight = torch.ops.mkldnn._reorder_linear_weight(weight)
-        self.held = weight, layer.bias, down, up, scale
+        self.held = torch.addmm(layer.weight, up.detach(), down.detach(), alpha=scale), layer.bias, down, up, scale
 
     def forward(self, inputs: Tensor) -> Tensor:
         weight, bias, *_ = self.held
-        if weight.is_mkldnn:
-            return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
         return _Product.apply(inputs, *self.held) if torch.is_grad_enabled() else F.linear(inputs, weight, bias)
 
 

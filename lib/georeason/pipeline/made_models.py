@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from georeason.backbones import load_backbone
 from georeason.data.answers import INSTRUCTION
 from georeason.demo.locations import FRAME, add_location_tokens
@@ -26,9 +28,14 @@ from georeason.support.files import digest
 DEMO_IMAGE_TOKENS = 64  # while words are added; whoever loads the result sets a budget anew
 
 
-def made_model(settings: Settings, data: Data | None, words: bool = False) -> Path:
-    """Its folder is named by its identity, and is never moved, so it stays for every run that was trained on it."""
-    stage = _stage(settings, data, words)
+def made_model(
+    settings: Settings, data: Data | None, words: bool = False, seen: dict[Path, Tensor] | None = None
+) -> Path:
+    """Its folder is named by its identity, and is never moved, so it stays for every run that was trained on it.
+
+    If a tower is trained now, `seen` gets its features for the images that it has learnt from.
+    """
+    stage = _stage(settings, data, words, {} if seen is None else seen)
     identity = stage.identity
     folders = sorted(stage.folder.parent.glob("*/"))
     alike = [
@@ -48,7 +55,7 @@ def made_model(settings: Settings, data: Data | None, words: bool = False) -> Pa
     return replace(stage, folder=found.folder if found else new).run(settings).folder
 
 
-def _stage(settings: Settings, data: Data | None, words: bool) -> Stage[Any]:
+def _stage(settings: Settings, data: Data | None, words: bool, seen: dict[Path, Tensor]) -> Stage[Any]:
     folder = settings.folder / MADE_MODELS / settings.backbone
     added = {"words": digest(task_words(), SHARPNESS)} if words else {}
     if settings.checkpoint.startswith(RANDOM):
@@ -59,7 +66,7 @@ def _stage(settings: Settings, data: Data | None, words: bool) -> Stage[Any]:
         base = Run(made_model(settings, None))
         return Stage(folder, DemoConfig.of(settings), partial(_add_words, base), added, after={"base": base})
     content, taught = model_content(settings.checkpoint), data if settings.vision_layers else None
-    work = partial(_add_locations, content.get("revision"), taught)
+    work = partial(_add_locations, content.get("revision"), taught, seen)
     return Stage(folder, CutConfig.of(settings), work, content, taught)
 
 
@@ -78,14 +85,16 @@ def _add_words(base: Run, run: Run, *_: Any) -> None:
     distributed.on_main_process(lambda: with_task_words(load()).save(run.folder))
 
 
-def _add_locations(revision: str | None, data: Data | None, run: Run, config: CutConfig, _: Machine) -> None:
+def _add_locations(
+    revision: str | None, data: Data | None, seen: dict[Path, Tensor], run: Run, config: CutConfig, _: Machine
+) -> None:
     def make() -> None:
         backbone = load_backbone(config.checkpoint, config.image_tokens, None, revision)
         codes = add_location_tokens(backbone.model.cpu().float(), backbone.tokenizer)
         if config.vision_layers or config.language_layers:
             cut_language_model(backbone, config.checkpoint, config.language_layers)
         if data and config.vision_layers:
-            train_tower(backbone, data.train, codes, config.vision_layers, config.tower_steps)
+            seen.update(train_tower(backbone, data.train, codes, config.vision_layers, config.tower_steps))
             asked = [backbone.prompt(INSTRUCTION, ""), *task_words(), *SCENES.values()]
             cut_vocabulary(backbone, [*asked, *(f"{e.query} {e.think or ''}" for e in data.train)])
         backbone.save(run.folder)

@@ -22,6 +22,7 @@ from georeason.runs.reach import reach
 from georeason.runs.splits import Data
 from georeason.settings import Settings
 from georeason.settings.loading import exported_inputs
+from georeason.support.devices import default_device
 from georeason.support.errors import InputError
 from georeason.train.adapters import load_adapter
 
@@ -51,10 +52,15 @@ def describe_model(settings: Settings, data: Data | None, words: bool = False) -
     if settings.box_frame not in (None, FRAME.extent):
         raise InputError(f"{settings.backbone} has location tokens, which run {FRAME}. Leave box_frame unset.")
     absent = data and not settings.location_tokens and any(e.has_no_target for e in data.train)
-    folder = made_model(settings, data, words or bool(absent))
+    seen: dict[Path, torch.Tensor] = {}
+    folder = made_model(settings, data, words or bool(absent), seen)
     model |= {"checkpoint": folder.relative_to(settings.folder).as_posix(), "box_frame": FRAME.extent}
     if settings.location_tokens and settings.vision_layers:  # the same pixels, as finer tokens
         model["image_tokens"] = settings.image_tokens * (STOCK_POOL // POOL) ** 2
+    if seen and default_device() == "cpu":  # a GPU's tower is in bf16, and quick
+        vision = open_policy(model, settings.folder).vision
+        for path, features in seen.items():
+            vision.store(path, features)
     return model | folder_content(folder)
 
 

@@ -11,6 +11,7 @@ from peft.tuners import lora
 from torch import Tensor, nn
 
 from georeason.backbones import Backbone
+from georeason.kernels.lean import at_hand
 
 MASKS = 257  # drawn for each layer and step; a prime, so that an image's rows do not line up
 STRIDES = (1, 16, 64)  # of the position's axes
@@ -50,7 +51,7 @@ class _Layer(nn.Dropout):
             generator = torch.Generator(inputs.device).manual_seed(seed)
             kept = torch.rand(MASKS, inputs.shape[-1], generator=generator, device=inputs.device) >= self.p
             self.drawn = {seed: kept} if inputs.is_cpu else {}  # a GPU draws quickly, and has no memory to spare
-        return _Dropped.apply(inputs, kept, self.source.rows, self.p)
+        return _Dropped.apply(inputs, kept, at_hand(self.source.rows), self.p)
 
 
 class _Dropped(torch.autograd.Function):
