@@ -49,6 +49,7 @@ class DecodeCache:
 
         self.trunk, self.tail = taken(trunk), taken(tail)  # by layer: [trees or rows, kv heads, tokens, dim]
         self._latest: dict[int, tuple[Tensor, Tensor]] = {}
+        self._biases: dict[int | None, tuple[Tensor | None, Tensor | None]] = {}  # of this step, by window
         self.room, self.capacity = self.used, most  # the tails' space for tokens, and for rows
         self.places = list(range(len(starts)))  # where each of the caller's rows lies here
         self.held = len(numbers)
@@ -93,6 +94,7 @@ class DecodeCache:
             self._assign_slots()
         self.tail_bias = None if self.tail_bias is None else F.pad(self.tail_bias[index], (0, 1))
         self.used += 1
+        self._biases = {None: (self.bias, self.tail_bias)}
 
     def decode(self, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
         """Attention for one new token per row."""
@@ -101,15 +103,15 @@ class DecodeCache:
         tail_k, tail_v = (x[: len(self.trees), :, : self.used] for x in self.tail[layer])
         tail_k[:, :, -1], tail_v[:, :, -1] = k[0].transpose(0, 1), v[0].transpose(0, 1)
         queries = q[0].transpose(0, 1).float().unflatten(1, (k.shape[1], -1))  # [rows, kv heads, group, dim]
-        trunk_bias, tail_bias = self._biases(self.windows.get(layer), *queries.shape[1:3])
+        if (window := self.windows.get(layer)) and window not in self._biases:
+            self._biases[window] = self._window_biases(window, *queries.shape[1:3])
+        trunk_bias, tail_bias = self._biases[window]
         on_trunk = part_attention(self._by_tree(queries), trunk_k, trunk_v, trunk_bias, scale)
         output, lse = part_attention(queries, tail_k, tail_v, tail_bias, scale)
         return add_part(output, lse, *map(self._by_row, on_trunk)).flatten(1, 2)[None].to(q.dtype)
 
-    def _biases(self, window: int | None, kv_heads: int, group: int) -> tuple[Tensor | None, Tensor | None]:
+    def _window_biases(self, window: int, kv_heads: int, group: int) -> tuple[Tensor, Tensor]:
         """For the trunk and the tail: they hide padding, and the keys that a sliding window has left behind."""
-        if not window:
-            return self.bias, self.tail_bias
         outside = torch.where(self.positions <= self.positions[:, -1:] - window, HIDDEN, 0.0)[:, None, None]
         trunk = self._by_tree(outside[..., : -self.used].expand(-1, kv_heads, group, -1))
         pairs = (trunk, self.bias), (outside[..., -self.used :], self.tail_bias)
