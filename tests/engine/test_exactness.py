@@ -94,7 +94,7 @@ def test_grow_from_any_node_equals_plain_forward_passes(backbone, seed):
 def test_grow_with_each_kind_of_product_equals_plain_forward_passes(backbone, adapter, monkeypatch):
     if adapter != "merged":  # as in a large model
         monkeypatch.setattr(products, "LARGE", 0)
-        monkeypatch.setattr(products, "PACKED", range(2**23 if adapter else 0))
+        monkeypatch.setattr(products, "MOST_PACKED", 2**23 if adapter else 0)
         monkeypatch.setattr(attention, "LONG_SEGMENT", 0)
     if adapter == "apart":
         monkeypatch.setattr(merging, "MAX_BYTES", 0)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from functools import reduce
+from functools import cached_property, reduce
 from operator import getitem
 from typing import Any
 
@@ -16,6 +16,7 @@ from transformers.activations import SiLUActivation
 from georeason.backbones import Backbone
 from georeason.backbones.mrope import Qwen25VL
 from georeason.kernels.precision import tower_in_bf16
+from georeason.kernels.products import FEW_ROWS, Product, packed
 from georeason.kernels.swapping import StandIn, Swap, swapped
 
 PART_BYTES, LEAST_ROWS = 2**22, 512  # of an MLP's activations; with fewer rows, its products would slow down
@@ -63,10 +64,17 @@ class LeanMlp(StandIn):
         chunks = zip(torch.arange(hidden.shape[-2]).chunk(parts), hidden.chunk(parts, -2), strict=True)
         return torch.cat([_on_part(self._part, places, chunk) for places, chunk in chunks], -2)
 
+    @cached_property
+    def gate_up(self) -> Product | None:
+        return packed(self.mlp.gate_proj, self.mlp.up_proj)
+
     def _part(self, hidden: Tensor) -> Tensor:
         if not self.swiglu:
             return self.mlp(hidden)
-        gate, up = self.mlp.gate_proj(hidden), self.mlp.up_proj(hidden)
+        if hidden.shape[-2] <= FEW_ROWS and self.gate_up:
+            gate, up = self.gate_up(hidden).chunk(2, -1)
+        else:
+            gate, up = self.mlp.gate_proj(hidden), self.mlp.up_proj(hidden)
         learning = torch.is_grad_enabled()
         return self.mlp.down_proj(_SwiGlu.apply(gate, up) if learning else F.silu(gate, inplace=True).mul_(up))
 
@@ -108,11 +116,28 @@ class _Attention(StandIn):
         super().__init__()
         self.held = attention, torch.tensor([-1.0, 1.0]).repeat_interleave(attention.head_dim // 2)
 
+    @cached_property
+    def qkv(self) -> Product | None:
+        model, _ = self.held
+        return packed(model.q_proj, model.k_proj, model.v_proj)
+
     def forward(self, hidden_states: Tensor, position_embeddings: Any, attend: Any, **_: Any) -> tuple[Tensor, None]:
         (model, signs), (cos, sin) = self.held, position_embeddings
         shape, signed = (*hidden_states.shape[:2], -1, model.head_dim), sin * signs
-        q, k, v = (x(hidden_states).view(shape).transpose(1, 2) for x in (model.q_proj, model.k_proj, model.v_proj))
-        q, k = ((x * cos).addcmul_(x.roll(model.head_dim // 2, -1), signed) for x in (q, k))
+
+        def heads(product: Product) -> Tensor:
+            return product(hidden_states).view(shape).transpose(1, 2)
+
+        def rotated(x: Tensor) -> Tensor:
+            return (x * cos).addcmul_(x.roll(model.head_dim // 2, -1), signed)
+
+        if shape[1] <= FEW_ROWS and self.qkv:
+            every = heads(self.qkv)
+            kv_heads = every.shape[1] // (model.num_key_value_groups + 2)
+            qk, v = every.tensor_split([-kv_heads], 1)
+            q, k = rotated(qk).tensor_split([-kv_heads], 1)
+        else:
+            q, k, v = rotated(heads(model.q_proj)), rotated(heads(model.k_proj)), heads(model.v_proj)
         return model.o_proj(attend(model.layer_idx, q, k, v, model.scaling).flatten(2)), None
 
 
